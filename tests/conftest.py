@@ -1,0 +1,44 @@
+"""Fixtures for what a fresh machine may lack. Each skips with a reason, except in this project's own CI."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def require(found, reason):
+    if not found:
+        (pytest.fail if os.environ.get("COMMSCOPE_TESTS_NEED_ALL") else pytest.skip)(reason)
+    return found
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return ROOT / "sample_traces"
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = ROOT.parent / "shared" / "corpus"
+    require(folder.is_dir(), "needs the corpus of real traces in ../shared/corpus")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """Only checks that PyTorch is there: tests run it in child processes."""
+    require(importlib.util.find_spec("torch"), "needs PyTorch")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """The path of a Chromium for Playwright to drive."""
+    return require(shutil.which("chromium") or shutil.which("chromium-browser"), "needs chromium on PATH")
