@@ -1,0 +1,1 @@
+"""Small runs to try commscope on, and the code that makes them."""
