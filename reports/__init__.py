@@ -1,0 +1,1 @@
+"""Renderers. A report reads a result and computes nothing."""

@@ -1,0 +1,70 @@
+"""The command line. Exit status: 0 done or passed, 1 gate failed, 2 bad usage or input, 3 gate inconclusive."""
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from commscope import __version__
+from commscope.cli import commands
+from commscope.errors import CommscopeError
+from commscope.reports.text import plain_text
+
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit with 1, which means that a gate failed
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(_PIPE_CLOSED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="commscope")
+def cli() -> None:
+    """Find the time that accelerators spend communicating with no compute to hide it, and who causes it.
+
+    Start with: commscope analyze TRACE_OR_FOLDER
+    """
+
+
+def _fail(message: str, status: int = _BAD_INPUT) -> NoReturn:
+    click.echo(f"commscope: {plain_text(message)}", err=True)
+    sys.exit(status)
+
+
+def main() -> None:
+    # Unwinding on SIGTERM removes scratch files and stops workers, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(cli.main(prog_name="commscope", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(_BAD_INPUT)
+    except click.Abort:
+        _fail("interrupted", _INTERRUPTED)
+    except CommscopeError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("out of memory; analyze fewer ranks at once, or use fewer --jobs")
+    except Exception as error:
+        # Left alone, Python would exit with 1, and CI would read a bug as a failed gate.
+        if sys.flags.dev_mode:
+            raise
+        _fail(f"internal error ({error!r}); please report it with the output of `python -X dev -m commscope ...`")

@@ -1,0 +1,153 @@
+"""The one owner of clocks. Members of a synchronising collective end together, so their ends tie clocks to each other.
+
+Starts are never used: aligning on them would erase the straggler.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from commscope.analysis.run import Run
+from commscope.arrays import (
+    NONE,
+    Array,
+    argmin_by,
+    count_by,
+    first_by,
+    group_ids,
+    median_by,
+    min_by,
+    ordinals,
+    percentiles_by,
+)
+from commscope.schema import Clock
+from commscope.vocabulary import BARRIER
+
+_LEAST_ERROR_NS = 1000
+_LEAST_SAMPLES_FOR_DRIFT = 6
+_MOST_DRIFT = 1e-3
+_MOST_SAMPLES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """By member. Each island is a set of ranks whose clocks are tied; offsets lead to its lowest rank's clock."""
+
+    island: Array
+    offset_ns: Array  # at `pivot_ns`, the middle of the capture
+    drift: Array
+    pivot_ns: Array
+    error_ns: Array
+
+    def align(self, members: Array, times: Array) -> Array:
+        shifted: Array = times - self.offset_ns[members]
+        if self.drift.any():
+            shifted -= np.rint(self.drift[members] * (shifted - self.pivot_ns[members])).astype(np.int64)
+        return shifted
+
+    def records(self, ranks: Array) -> list[Clock]:
+        columns = (ranks, self.island == self.island[0], self.offset_ns, self.error_ns, (self.drift * 1e6).round(3))
+        return [
+            Clock(rank=rank, offset_ns=offset, error_ns=error, drift_ppm=drift)
+            if tied
+            else Clock(rank=rank, offset_ns=None, error_ns=None)
+            for rank, tied, offset, error, drift in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class _Tie:
+    """The second clock reads `offset_ns` ahead of the first when the first reads `pivot_ns`."""
+
+    first: int
+    second: int
+    offset_ns: int
+    drift: float
+    pivot_ns: int
+    error_ns: int
+
+
+def fit_clocks(run: Run, match: Array) -> Clocks:
+    """From the communication rows that `match` groups; NONE is unmatched."""
+    comms = run.tables.comms
+    rows = np.flatnonzero((match >= 0) & (comms.op <= BARRIER))
+    match, count = group_ids(match[rows])
+    member, end = run.comm_member[rows], comms.start_ns[rows] + comms.duration_ns[rows]
+    transfer = min_by(match, comms.duration_ns[rows], count)[match]
+    clock, clocks = _clock_of_members(run, match, member, end, transfer)
+
+    once = first_by(*group_ids(match, clock[member]))
+    match, own, end, transfer = match[once], clock[member[once]], end[once], transfer[once]
+    anchor = argmin_by(match, own, count)[match]
+    others = np.flatnonzero(own != own[anchor])
+    anchor = anchor[others]
+    ties = _ties(own[anchor], own[others], end[anchor], end[others] - end[anchor], transfer[others])
+    return Clocks(*(column[clock] for column in _spread(ties, clocks)))
+
+
+def _clock_of_members(run: Run, match: Array, member: Array, end: Array, transfer: Array) -> tuple[Array, int]:
+    """Ranks of one host share a clock, unless their ends show that they only share a host name."""
+    count, host = len(run.ranks), run.hosts.codes
+    rows = np.flatnonzero(host[member] >= 0)
+    rows = rows[match[rows] % (len(rows) // _MOST_SAMPLES + 1) == 0]
+    together, groups = group_ids(match[rows], host[member[rows]])
+    apart = np.abs(end[rows] - end[rows[argmin_by(together, member[rows], groups)[together]]])
+    alone = (host < 0) | (median_by(member[rows], apart > transfer[rows] + 100_000, count) > 0)
+    index = np.arange(count)
+    same, groups = group_ids(np.where(alone, -1 - index, host))
+    return group_ids(first_by(same, groups)[same])  # numbered in order of their lowest ranks
+
+
+def _ties(first: Array, second: Array, time: Array, ahead: Array, transfer: Array) -> list[_Tie]:
+    """A resistant line through each pair of clocks' samples: the medians of the first and last thirds give its slope."""
+    order = np.argsort(time, kind="stable")
+    first, second, time, ahead, transfer = (column[order] for column in (first, second, time, ahead, transfer))
+    pair, pairs = group_ids(first, second)
+    samples, pivot = count_by(pair, pairs), median_by(pair, time, pairs)
+    third = 3 * pair + 3 * ordinals(pair) // samples[pair]
+    times, aheads = (median_by(third, column, 3 * pairs).reshape(pairs, 3) for column in (time, ahead))
+    rise = aheads[:, 2] - aheads[:, 0]
+    slope = rise / np.maximum(times[:, 2] - times[:, 0], 1)
+
+    def fit(drift: Array) -> tuple[Array, Array]:
+        level = ahead - np.rint(drift[pair] * (time - pivot[pair])).astype(np.int64)
+        offset = median_by(pair, level, pairs)
+        return offset, percentiles_by(pair, np.abs(level - offset[pair]), pairs, 68)[0]
+
+    slope = np.where((samples >= _LEAST_SAMPLES_FOR_DRIFT) & (np.abs(slope) < _MOST_DRIFT), slope, 0)
+    drift = np.where(np.abs(rise) > 3 * np.maximum(fit(slope)[1], _LEAST_ERROR_NS), slope, 0)
+    offset, error = fit(drift)
+    # Too few samples have no spread. All that is sure then is that the members ran at the same time.
+    error = np.maximum(np.where(samples < 3, np.maximum(error, min_by(pair, transfer, pairs)), error), _LEAST_ERROR_NS)
+    row = first_by(pair, pairs)
+    columns = (first[row], second[row], offset, drift, pivot, error)
+    return [_Tie(*values) for values in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def _spread(ties: list[_Tie], count: int) -> tuple[Array, ...]:
+    """From each island's lowest clock along the chains of ties with the least error."""
+    touching: dict[int, list[_Tie]] = defaultdict(list)
+    for tie in ties:
+        touching[tie.first].append(tie)
+        touching[tie.second].append(tie)
+    found = [(NONE, 0, 0.0, 0, 0)] * count
+    for root in range(count):
+        pivot = touching[root][0].pivot_ns if touching[root] else 0
+        waiting = [(0, root, 0, 0.0)]
+        while waiting:
+            variance, clock, offset, drift = heapq.heappop(waiting)
+            if found[clock][0] != NONE:
+                continue
+            found[clock] = (root, offset, drift, pivot, round(variance**0.5))
+            for tie in touching[clock]:
+                sign, other = (1, tie.second) if tie.first == clock else (-1, tie.first)
+                if found[other][0] == NONE:
+                    now = pivot + offset - (tie.offset_ns if sign < 0 else 0)
+                    ahead = tie.offset_ns + round(tie.drift * (now - tie.pivot_ns))
+                    entry = (variance + tie.error_ns**2, other, offset + sign * ahead, drift + sign * tie.drift)
+                    heapq.heappush(waiting, entry)
+    return tuple(np.array(column) for column in zip(*found, strict=True))

@@ -1,0 +1,53 @@
+"""The join stage: ranks side by side, their collectives matched and their clocks aligned."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from commscope.analysis.matching import Matching, match_collectives
+from commscope.analysis.run import Run
+from commscope.analysis.waits import Meetings, Waits, split_waits
+from commscope.arrays import Array
+from commscope.columns import Labels
+from commscope.vocabulary import POINT_TO_POINT, parallel_role
+
+
+@dataclass(frozen=True)
+class Joined:
+    run: Run
+    matching: Matching
+    meetings: Meetings
+    waits: Waits
+
+    @staticmethod
+    def of(run: Run) -> Joined:
+        matching = match_collectives(run)
+        return Joined(run, matching, *split_waits(run, matching))
+
+    @cached_property
+    def groups(self) -> Labels:
+        """By communication event: its group, stated or inferred."""
+        return self.matching.membership.labels(self.matching.group)
+
+    @cached_property
+    def roles(self) -> Labels:
+        """By communication event: the parallel axis of its group."""
+        groups = self.matching.membership.groups
+        roles = Labels.of(parallel_role(group.description or "") or parallel_role(group.name) for group in groups)
+        return roles.gather(self.matching.group)
+
+    @cached_property
+    def is_pair(self) -> Array:
+        """By communication event: whether it is a send or a receive."""
+        return np.isin(self.run.tables.comms.op, POINT_TO_POINT)
+
+    @cached_property
+    def any_matched(self) -> bool:
+        return bool(self.waits.matched.any())
+
+    def members_of(self, meeting: int) -> Array:
+        """The communication events of one meeting."""
+        return np.flatnonzero(self.waits.meeting == meeting)

@@ -1,0 +1,150 @@
+"""Matches each collective across ranks: by sequence number, else by order, else by which ends coincide.
+
+A match by order must also be possible in time. What cannot be matched is left alone and counted.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commscope.analysis.clocks import Clocks, fit_clocks
+from commscope.analysis.coincidence import match_by_ends
+from commscope.analysis.membership import Membership, resolve_groups
+from commscope.analysis.run import Run
+from commscope.arrays import NONE, Array, count_by, group_ids, max_by, min_by, ordinals, sum_by
+from commscope.vocabulary import ALL_TO_ALL, BARRIER, OPS, P2P, POINT_TO_POINT, RECV, SEND, SEND_RECV
+
+_CLOCK_TOLERANCE_NS = 50_000
+_MOST_CLOCK_ERROR_NS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Matching:
+    match: Array  # by communication event; NONE if unmatched. The numbers are not dense
+    group: Array  # by event: index into membership.groups, or NONE
+    membership: Membership
+    clocks: Clocks
+
+
+class _Matcher:
+    def __init__(self, run: Run) -> None:
+        self.run, self.comms, self.membership = run, run.tables.comms, resolve_groups(run)
+        self.group = self.membership.group.copy()
+        self.match = np.full(len(self.comms), NONE, np.int64)
+        self.is_pair = np.isin(self.comms.op, POINT_TO_POINT)
+        alone = (self.comms.group_size == 1) | ((self.membership.sizes[self.group] == 1) & (self.group >= 0))
+        self.eligible = (self.comms.direction != P2P) & ~alone & (len(run.ranks) > 1)
+
+    def accept(self, rows: Array, ids: Array, count: int) -> None:
+        """Takes these groups of rows as matches, where they have two or more members."""
+        shared = count_by(ids, count)[ids] > 1
+        self.match[rows[shared]] = ids[shared] + self.match.max(initial=NONE) + 1
+
+    def sameness(self, rows: Array) -> Array:
+        """What members of one collective agree on. The ranks of an all-to-all may differ in size."""
+        comms = self.comms
+        op = np.where(self.is_pair[rows], SEND_RECV, comms.op[rows])
+        size = np.where((op == ALL_TO_ALL) | self.is_pair[rows], NONE, comms.bytes[rows])
+        return group_ids(op, comms.phase.codes[rows], size)[0]
+
+    def by_sequence(self) -> None:
+        rows = np.flatnonzero(self.eligible & (self.comms.seq >= 0) & (self.comms.group.codes >= 0))
+        key, _ = group_ids(self.group[rows], self.comms.seq[rows], self.is_pair[rows])
+        member, slot = self.run.comm_member[rows], self.run.comm_slot[rows]
+        count = group_ids(key, member)[1]
+        if count < len(rows):  # the numbers restart: with each step, or else with each capture
+            key, _ = group_ids(key, slot)
+            key, _ = group_ids(key, ordinals(key, member))
+        count = int(key.max(initial=NONE)) + 1
+        op = np.where(self.is_pair[rows], SEND_RECV, self.comms.op[rows])
+        agreed = (min_by(key, op, count) == max_by(key, op, count))[key]
+        self.accept(rows[agreed], key[agreed], count)
+        self.eligible[rows] = False
+
+    def queues(self) -> tuple[Array, Array]:
+        """The rows that can be matched by order, and the queue of each: one for each step, group and kind."""
+        rows = np.flatnonzero(self.eligible & (self.group >= 0))
+        op, group, rank = self.comms.op[rows], self.group[rows], self.run.ranks[self.run.comm_member[rows]]
+        rank_sums = np.array([sum(g.ranks) if len(g.ranks) == 2 else NONE for g in self.membership.groups])[group]
+        peer = np.where(
+            self.comms.peer[rows] >= 0, self.comms.peer[rows], np.where(rank_sums >= 0, rank_sums - rank, NONE)
+        )
+        is_pair = self.is_pair[rows]
+        sender = np.select([op == SEND, op == RECV, is_pair], [rank, peer, np.minimum(rank, peer)], NONE)
+        receiver = np.where(is_pair, rank + peer - sender, NONE)
+        capture = np.array([timeline.capture for timeline in self.run.identity.timelines])[self.comms.timeline[rows]]
+        slot = np.where(self.run.comm_slot[rows] >= 0, self.run.comm_slot[rows], -1 - capture)
+        queue, _ = group_ids(group, slot, self.sameness(rows), op == SEND_RECV, sender, receiver)
+        usable = ~is_pair | (peer >= 0)
+        return rows[usable], queue[usable]
+
+    def by_order(self) -> Array:
+        """Only where every member has as many in the queue: one missing event would shift all later ones."""
+        rows, queue = self.queues()
+        member, queues = self.run.comm_member[rows], int(queue.max(initial=NONE)) + 1
+        own, count = group_ids(queue, member)
+        length = count_by(own, count)[own]
+        even = (min_by(queue, length, queues) == max_by(queue, length, queues))[queue]
+        self.accept(rows[even], *group_ids(queue[even], ordinals(own[even])))
+        return rows[self.match[rows] >= 0]
+
+    def drop_impossible(self, rows: Array, clocks: Clocks) -> bool:
+        """Nobody leaves a synchronising collective before all have arrived."""
+        rows = rows[self.comms.op[rows] <= BARRIER]
+        ids, count = group_ids(self.match[rows])
+        member, duration, op = self.run.comm_member[rows], self.comms.duration_ns[rows], self.comms.op[rows]
+        start = clocks.align(member, self.comms.start_ns[rows])
+        first_end = min_by(ids, start + duration, count)
+        tolerance = _CLOCK_TOLERANCE_NS + np.minimum(
+            3 * max_by(ids, clocks.error_ns[member], count), _MOST_CLOCK_ERROR_NS
+        )
+        bad = (max_by(ids, start, count) > first_end + tolerance)[ids]
+        # An assumed group may be several siblings. Then its ends do not coincide, and none of it can be trusted.
+        assumed = self.group[rows] == self.membership.assumed
+        spread = max_by(ids, start + duration, count) - first_end
+        bad |= assumed & (spread > _CLOCK_TOLERANCE_NS + min_by(ids, duration, count) // 2)[ids]
+        mostly_bad = 2 * sum_by(op[assumed], bad[assumed], len(OPS)) > count_by(op[assumed], len(OPS))
+        self.match[rows[bad | (assumed & mostly_bad[op])]] = NONE
+        self.eligible &= ~((self.group == self.membership.assumed) & mostly_bad[self.comms.op])
+        return bool(bad.any())
+
+    def by_ends(self, clocks: Clocks) -> bool:
+        rows = np.flatnonzero(self.eligible & (self.match < 0))
+        if not len(rows):
+            return False
+        sameness = self.sameness(rows)
+        found, group, spread = match_by_ends(self.run, self.membership, rows, sameness, clocks)
+        if np.any(clocks.island != clocks.island[0]) and 2 * np.count_nonzero(found >= 0) < len(rows):
+            # The clocks may be far apart, with nothing matched yet to tie them. Counting from either end of
+            # the uneven queues proposes offsets; one that makes the ends coincide is taken.
+            for from_end in (False, True):
+                other = match_by_ends(self.run, self.membership, rows, sameness, self.tentative_clocks(from_end))
+                matched, best = np.count_nonzero(other[0] >= 0), np.count_nonzero(found >= 0)
+                if len(np.unique(other[0])) > 3 and other[2] < _CLOCK_TOLERANCE_NS and matched >= best:
+                    found, group, spread = other if matched > best or other[2] < spread else (found, group, spread)
+        matched_rows = rows[found >= 0]
+        self.accept(matched_rows, *group_ids(found[found >= 0]))
+        self.group[matched_rows] = group[found >= 0]
+        return bool(len(matched_rows))
+
+    def tentative_clocks(self, from_end: bool) -> Clocks:
+        rows, queue = self.queues()
+        loose = np.flatnonzero(self.match[rows] < 0)[:: -1 if from_end else 1]
+        rows, queue, kept = rows[loose], queue[loose], self.match.copy()
+        self.accept(rows, *group_ids(queue, ordinals(queue, self.run.comm_member[rows])))
+        tentative, self.match = self.match, kept
+        return fit_clocks(self.run, tentative)
+
+
+def match_collectives(run: Run) -> Matching:
+    matcher = _Matcher(run)
+    matcher.by_sequence()
+    by_order = matcher.by_order()
+    clocks = fit_clocks(run, matcher.match)
+    if matcher.drop_impossible(by_order, clocks):
+        clocks = fit_clocks(run, matcher.match)
+    if matcher.by_ends(clocks):
+        clocks = fit_clocks(run, matcher.match)
+    return Matching(matcher.match, matcher.group, matcher.membership, clocks)

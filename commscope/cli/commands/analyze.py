@@ -1,0 +1,58 @@
+from typing import Any
+
+import click
+
+from commscope.cli import shared
+
+DEFAULT_REPORT = "commscope-report.html"
+
+
+@click.command("analyze", short_help="Measure exposed communication, and name who causes it.")
+@shared.paths_argument
+@shared.json_option
+@click.option("--html", "html_path", metavar="FILE", help=f"Write the report here instead of {DEFAULT_REPORT}.")
+@click.option("--no-html", is_flag=True, help="Write no report.")
+@click.option(
+    "--what-if",
+    metavar="SCENARIO",
+    multiple=True,
+    help="Replay with a change: level, hide-comm, rank=3, all_to_all=2x or group:NAME=2x. Repeatable.",
+)
+@click.option("--flops-per-step", metavar="N", type=float, help="The model's FLOPs a step, over all ranks, for MFU.")
+@click.option("--peak-tflops", metavar="N", type=float, help="One device's peak TFLOP/s, for MFU.")
+@shared.reading_options
+@shared.scheduler_option
+def command(
+    paths: tuple[str, ...], json_path: str | None, html_path: str | None, no_html: bool, **options: Any
+) -> None:
+    """Measure exposed communication, and name who causes it.
+
+    PATH is a trace, a folder of them, an archive, a glob, or - for standard input.
+    """
+    if html_path and no_html:
+        raise click.UsageError("--html and --no-html contradict each other")
+    if html_path == "-":
+        raise click.UsageError("--html needs a file")
+    if not (html_path or no_html or json_path == "-"):
+        html_path = DEFAULT_REPORT
+    analyze_and_show(paths, json_path, html_path, **options)
+
+
+def analyze_and_show(paths: tuple[str, ...], json_path: str | None, html_path: str | None, **options: Any) -> None:
+    from commscope.pipeline import analyze_paths
+
+    request = shared.make_request(**options)
+    with shared.progress_bar() as progress:
+        analysis = analyze_paths(paths, request, progress, outputs=(json_path, html_path))
+    if json_path:
+        from commscope.reports.json import render_json
+
+        shared.emit(json_path, render_json(analysis.document))
+    if html_path:
+        from commscope.reports.html import render_report
+
+        shared.emit(html_path, render_report(analysis))
+    if json_path != "-":
+        from commscope.reports.terminal import print_summary
+
+        print_summary(analysis.document, html_path, [str(scenario) for scenario in request.what_if])

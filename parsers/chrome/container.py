@@ -1,0 +1,97 @@
+"""Reads a Chrome trace file into Spans: on several processes if it is large, and with notes on its damage."""
+
+import re
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from commscope.errors import InputError, NotATrace
+from commscope.notes import Note, info, warning
+from commscope.parsers.bytestream import ByteStream
+from commscope.parsers.chrome.pairs import complete_spans
+from commscope.parsers.chrome.repair import Broken, Incomplete, TooDeep, repair_value
+from commscope.parsers.chrome.scanner import Scan, Scanner
+from commscope.parsers.chrome.spans import Collector, Part, Spans, join_parts
+from commscope.pool import run_in_processes
+
+LEAST_PART_BYTES = 12 << 20
+_HEADER_KEYS = ("distributedInfo", "baseTimeNanoseconds", "deviceProperties", "host_name", "schemaVersion")
+_Header = msgspec.defstruct("Header", [(key, Any, None) for key in _HEADER_KEYS])
+
+
+def read_spans(path: Path, label: str, jobs: int = 1) -> tuple[Spans, list[Note]]:
+    """Every span comes back as an `X` row with valid times, whatever pairs it was written as."""
+    parts, scans = zip(*_scan(path, label, jobs), strict=True)
+    first, last = scans[0], scans[-1]
+    header, header_repaired = _read_header(first.before, last.after)
+    is_object = first.before.startswith(b"{")
+    cut_short = (
+        any(scan.cut_short for scan in scans)
+        or (bool(first.before) and not last.closed)
+        or (is_object and not _ends_whole(last.after, header_repaired))
+    )
+    repaired = sum(scan.repaired for scan in scans) + sum(part.repaired for part in parts)
+    spans, notes = complete_spans(join_parts(parts, header))
+    if not np.any(spans.rows.duration_ns >= 0):
+        if cut_short:
+            raise InputError(label, "is cut short before its first timed event; copy or record it again")
+        error = InputError if is_object else NotATrace
+        raise error(label, "has no timed events, so it is not a usable trace; record while the job is working")
+    name = Path(label).name
+    return spans, [
+        info("repaired", "Invalid JSON was repaired.", repaired + (header_repaired and not cut_short)),
+        warning("dropped_events", "Events beyond repair were dropped.", sum(scan.dropped for scan in scans)),
+        warning("truncated", f"{name} is cut short: what followed is missing from every figure.", cut_short),
+        *notes,
+    ]
+
+
+def _scan(path: Path, label: str, jobs: int) -> list[tuple[Part, Scan]]:
+    size = ByteStream(path, label).estimated_bytes() if jobs > 1 else 0
+    count = min(jobs, size // LEAST_PART_BYTES)
+    scan_part = partial(_scan_part, path, label)
+    if count > 1:
+        bounds = pairwise([*(size * index // count for index in range(count)), None])
+        try:
+            found = list(run_in_processes(scan_part, list(bounds), count))
+        except InputError:  # perhaps only because a part began in the wrong place
+            found = []
+        # Each part guessed where it begins. The guess was right if the part before it ended there.
+        for index, (_, scan) in enumerate(found):
+            if scan.end is None:
+                return found[: index + 1]
+            if scan.end != found[index + 1][1].begin:
+                break
+    return [scan_part((0, None))]
+
+
+def _scan_part(path: Path, label: str, bounds: tuple[Any, Any]) -> tuple[Part, Scan]:
+    scanner = Scanner(ByteStream(path, label), *bounds)
+    return Collector().collect(scanner), scanner.scan
+
+
+def _ends_whole(after: bytes, damaged: bool) -> bool:
+    return not damaged or (after.rstrip().endswith(b"}") and after.count(b"{") < after.count(b"}"))
+
+
+def _read_header(before: bytes, after: bytes) -> tuple[dict[str, Any], bool]:
+    """The top-level keys on both sides of the events, and whether they had to be salvaged one by one."""
+    if not before.startswith(b"{"):
+        return {}, False
+    text = before + after
+    try:
+        found = msgspec.structs.asdict(msgspec.json.decode(text, type=_Header))
+        return {key: value for key, value in found.items() if value is not None}, False
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        header = {}
+    for key in _HEADER_KEYS:
+        if match := re.search(rb'"%b"\s*:(?=\s*[^,]*[,}]|\s*[\[{])' % key.encode(), text):
+            try:
+                header[key] = msgspec.json.decode(repair_value(text, match.end())[0])
+            except (msgspec.DecodeError, Broken, Incomplete, TooDeep):
+                continue
+    return header, True

@@ -1,0 +1,25 @@
+"""Claims Chrome trace JSON, and hands each file to its dialect."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from commscope.options import ReadOptions
+from commscope.parsers.chrome.container import read_spans
+from commscope.parsers.chrome.kineto import is_kineto, read_kineto
+from commscope.parsers.chrome.plain import read_plain
+from commscope.parsers.chrome.xla import is_xla, read_xla
+from commscope.parsers.sources import File, Source
+from commscope.trace import Trace
+
+
+def claim(files: Sequence[File]) -> list[Source]:
+    """Any JSON: a trace's header can be too long to tell more from the first bytes."""
+    return [Source.of(__name__, file) for file in files if re.match(rb'\s*(\{\s*("|\Z)|\[\s*([{\]]|\Z))', file.head)]
+
+
+def read(source: Source, options: ReadOptions) -> Trace:
+    spans, notes = read_spans(source.files[0].path, source.label, options.jobs)
+    dialect = read_xla if is_xla(spans) else read_kineto if is_kineto(spans) else read_plain
+    trace = dialect(spans, options)
+    return Trace(dataclasses.replace(trace.header, notes=[*notes, *trace.header.notes]), trace.events)

@@ -1,0 +1,23 @@
+"""Keeps text from a trace inert in each output format."""
+
+import re
+
+# Control characters, lone surrogates, and the marks that reorder text or break lines.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#@!$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_HOME = re.compile(r"(?i)(?:[a-z]:)?[/\\]+(?:data[/\\])?(?:home|users)[/\\]+[^/\\\s:\"']+|/root(?=/)")
+
+
+def plain_text(text: str) -> str:
+    """One line with no escape sequence, safe for a terminal and for XML."""
+    return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
+
+
+def markdown_text(text: str) -> str:
+    """Shown as written, in a paragraph or a table cell: no markup, link or mention."""
+    return _MARKDOWN.sub(lambda match: "@\u200b" if match[0] == "@" else "\\" + match[0], plain_text(text))
+
+
+def without_home_paths(text: str) -> str:
+    """`/home/ana/train.py` becomes `~/train.py`."""
+    return _HOME.sub("~", text)
