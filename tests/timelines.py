@@ -1,0 +1,61 @@
+"""Builds a small run in a few lines, and analyzes it. Times are in microseconds."""
+
+from commscope.analysis.assemble import assemble
+from commscope.analysis.reduce import reduce_events
+from commscope.arrays import NONE
+from commscope.columns import Labels
+from commscope.events import TEXT_COLUMNS, WORDS, Events
+from commscope.identity import windows_of
+from commscope.pipeline import analyze_paths, join_sources
+from commscope.request import Request
+from commscope.schema import RunInfo
+from commscope.steps import assign_steps
+from commscope.trace import Group, Header, Timeline
+from commscope.workers import Reduced
+
+US = 1000
+
+
+def event(kind, start, end, rank=0, name=None, launch=None, **columns):
+    times = {"start_ns": round(start * US), "duration_ns": round(end * US) - round(start * US)}
+    launch_ns = None if launch is None else round(launch * US)
+    return {"kind": kind, "timeline": rank, "name": name or kind, "launch_ns": launch_ns, **times, **columns}
+
+
+def compute(start, end, rank=0, **columns):
+    return event("compute", start, end, rank, **columns)
+
+
+def comm(start, end, rank=0, op="all_reduce", **columns):
+    return event("comm", start, end, rank, op=op, **columns)
+
+
+def events_of(rows):
+    columns = {}
+    for name in {name for row in rows for name in row}:
+        values = [row.get(name) for row in rows]
+        if name in TEXT_COLUMNS:
+            columns[name] = Labels.of(values)
+        else:
+            columns[name] = [NONE if v is None else WORDS[name].index(v) if name in WORDS else v for v in values]
+    return Events.make(len(rows), **columns)
+
+
+def analyze_rows(rows, groups=None, hosts=None, world_size=None, **options):
+    """The result document. Ranks must run from 0; `groups` maps names to members, and `hosts` lists each rank's."""
+    request, count = Request.of(**options), max(row["timeline"] for row in rows) + 1
+    events, notes = assign_steps(events_of(rows), count, request.read.step_marker)
+    timelines = [Timeline(rank, host=hosts and hosts[rank]) for rank in range(count)]
+    listed = [Group(name, tuple(ranks)) for name, ranks in (groups or {}).items()]
+    header = Header("test", timelines, world_size, listed, notes=notes)
+    reduced = Reduced(header, windows_of(events, count), reduce_events(events, count, request.steps), events)
+    return assemble(join_sources([reduced], ["test"], request), request, RunInfo(), lambda *_: events, []).document
+
+
+def analyze_files(*paths, **options):
+    """The result document, in this process."""
+    return analyze_paths(paths, Request.of(**{"jobs": 1, **options})).document
+
+
+def notes_of(document):
+    return {note.code: note for note in document.notes}
