@@ -1,0 +1,72 @@
+"""What `diff --json` writes. docs/gate.md describes each field. Times are for one mean step; unknown is None."""
+
+from typing import Literal
+
+from commscope.notes import Note
+from commscope.schema import Record, RunInfo, Summary
+
+DIFF_VERSION = 1
+
+Reason = Literal["bytes", "calls", "slower", "wait", "duration", "overlap", "presence"]
+
+
+class Side(Record, frozen=True, kw_only=True):
+    """One of the two runs."""
+
+    name: str
+    run: RunInfo
+    ranks: int
+    steps: int  # those compared
+    warmup_steps: list[int | None] = []  # those left out
+    summary: Summary  # of the whole run, warm-up included
+
+
+class Change(Record, frozen=True, kw_only=True):
+    name: str  # a key, such as "exposed_comm"
+    label: str  # the same for people, such as "exposed communication"
+    base_ns: int | None
+    new_ns: int | None
+    change_ns: int | None
+    change_fraction: float | None  # of base_ns; None if that is 0
+
+
+class Movement(Record, frozen=True, kw_only=True):
+    """The exposed time of one operation in one group. With `op` None, what no operation accounts for."""
+
+    op: str | None
+    group: str | None
+    phase: str | None = None
+    label: str  # "all_reduce in group dp-0"
+    base_ns: int | None
+    new_ns: int | None
+    change_ns: int | None
+    reason: Reason | None = None  # the largest cause of the change, in whichever direction it went
+    message: str = ""  # "grew in bytes, from 100 MB to 130 MB a step"
+    base_count: float | None = None
+    new_count: float | None = None
+    base_bytes: int | None = None
+    new_bytes: int | None = None
+    base_comm_ns: int | None = None
+    new_comm_ns: int | None = None
+
+
+class PhaseChange(Record, frozen=True, kw_only=True):
+    """A server's prefill or decode steps alone. `phase` None is its other steps."""
+
+    phase: str | None
+    base_steps: int
+    new_steps: int
+    step: Change
+    exposed_comm: Change
+
+
+class Diff(Record, frozen=True, kw_only=True):
+    diff_version: int = DIFF_VERSION
+    headline: str  # a sentence or two
+    base: Side
+    new: Side
+    step: Change
+    parts: list[Change] = []  # compute, fused, exposed_comm, exposed_copy, idle: they add up to `step` exactly
+    ops: list[Movement] = []  # they add up to the exposed_comm part exactly; the largest change first
+    phases: list[PhaseChange] = []  # empty unless the steps have phases
+    notes: list[Note] = []  # why the runs may not be alike, and what was left out
