@@ -1,0 +1,106 @@
+"""The top of the page: what was recorded, the four headline figures and the findings."""
+
+from commscope import units
+from commscope.reports.html import caveats, tables
+from commscope.reports.html.parts import Claim, Figure, Figures, Findings, Section
+from commscope.schema import Document
+
+_MOST_FINDINGS = 12
+
+# The sections that hold each finding's evidence, best first.
+_EVIDENCE = {
+    "hang": ("hang",),
+    "straggler": ("stragglers", "heat"),
+    "slow_step": ("steps", "time"),
+    "exposed_comm": ("operations", "time"),
+    "exposed_h2d": ("copies",),
+    "small_copies": ("copies",),
+    "slow_link": ("links", "stragglers"),
+    "expert_imbalance": ("experts",),
+    "small_collectives": ("bandwidth", "operations"),
+    "pipeline_bubble": ("links", "operations"),
+    "idle": ("time", "steps"),
+}
+
+
+def facts(document: Document) -> list[str]:
+    run, recorded = document.run, len(document.ranks)
+    ranks = units.plural(recorded, "rank")
+    if run.world_size and run.world_size > recorded:
+        ranks = f"{recorded:,} of {run.world_size:,} ranks"
+    hosts = len({rank.host for rank in document.ranks} - {None})
+    steps = sum(step.step is not None for step in document.steps)
+    window_ns = document.summary.window_ns
+    listed = [
+        ranks,
+        units.plural(hosts, "host") if hosts else "",
+        ", ".join(run.devices[:3]),
+        units.plural(steps, "step") if steps else "",
+        f"{units.duration(window_ns)} recorded" if window_ns else "",
+    ]
+    return [fact for fact in listed if fact]
+
+
+def headline(document: Document) -> Figures:
+    return Figures([_exposed(document), _overlap(document), _straggler_p99(document), _step_time(document)])
+
+
+def _exposed(document: Document) -> Figure:
+    summary = document.summary
+    detail = "The input does not show what the devices ran."
+    if summary.exposed_fraction is not None:
+        detail = f"{units.duration(summary.exposed_comm_ns)} of {units.duration(summary.window_ns)} a rank."
+        detail += " Well-tuned jobs stay under 15%." if summary.comm_ns else ""
+    notes = caveats.notes_on(document, "exposure")
+    return Figure("Exposed communication", units.percent(summary.exposed_fraction), detail, notes)
+
+
+def _overlap(document: Document) -> Figure:
+    summary = document.summary
+    if summary.overlap_fraction is not None:
+        detail = f"of {units.duration(summary.comm_ns)} of communication is hidden behind compute."
+    else:
+        detail = "No communication was recorded." if summary.comm_ns == 0 else "It needs the devices' timelines."
+    return Figure("Overlap", units.percent(summary.overlap_fraction), detail)
+
+
+def _straggler_p99(document: Document) -> Figure:
+    delay = document.stragglers.delay_ns
+    if delay.n:
+        detail = f"P50 {units.duration(delay.p50)}, maximum {units.duration(delay.max)}, n = {delay.n:,}."
+    elif len(document.ranks) < 2:
+        detail = "It needs the traces of two or more ranks."
+    else:
+        detail = "No collective was timed on two or more ranks."
+    return Figure("Straggler P99", units.duration(delay.p99), detail, caveats.warnings_on(document, "delay"))
+
+
+def _step_time(document: Document) -> Figure:
+    steps, notes = document.steps, caveats.warnings_on(document, "steps")
+    if all(step.step is None for step in steps):
+        window_ns = document.summary.window_ns
+        detail = f"No steps are marked. The capture lasts {units.duration(window_ns)}." if window_ns else ""
+        return Figure("Step time", units.UNKNOWN, detail or "No steps were timed.", notes)
+    detail = "The only step recorded."
+    if len(steps) > 1:
+        slow = sum(step.slow for step in steps)
+        longest_ns = tables.largest(steps, "duration_ns", 1)[0].duration_ns
+        detail = f"Median of {len(steps):,}, longest {units.duration(longest_ns)}."
+        detail += f" {units.plural(slow, 'slow step')}." if slow else ""
+    return Figure("Step time", units.duration(document.summary.step_ns), detail, notes)
+
+
+def findings(document: Document, sections: list[Section]) -> Findings | None:
+    by_id = {section.id: section for section in sections}
+    claims = [
+        Claim(
+            "" if finding.cost_ns is None else units.duration(finding.cost_ns),
+            finding.message,
+            finding.next_step,
+            next((by_id[id] for id in _EVIDENCE.get(finding.code, ()) if id in by_id), None),
+        )
+        for finding in document.findings[:_MOST_FINDINGS]
+    ]
+    if rest := len(document.findings) - len(claims):
+        claims.append(Claim("", f"The JSON result has {units.plural(rest, 'smaller finding')}.", "", None))
+    return Findings(claims) if claims else None

@@ -1,0 +1,84 @@
+"""Turns a Page into one file that needs no network."""
+
+import base64
+import hashlib
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from commscope import __version__
+from commscope.errors import CommscopeError
+from commscope.reports.html.palette import COLOURS
+from commscope.reports.html.parts import Page
+from commscope.reports.text import plain_text, without_home_paths
+from commscope.units import shorten
+
+_FOLDER = Path(__file__).parent
+_LONGEST_TEXT = 2000
+
+
+def clean(text: str, most: int = _LONGEST_TEXT) -> str:
+    return plain_text(without_home_paths(shorten(text, most)))
+
+
+def render_page(page: Page) -> str:
+    specs: list[dict[str, Any]] = []
+
+    def register(spec: dict[str, Any]) -> int:
+        specs.append(spec)
+        return len(specs) - 1
+
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_finalize, optimized=False
+    )
+    template = environment.from_string(_asset("page.j2"))
+    body = template.render(page=page, register=register, version=__version__)
+    # Scripts come last, so that the answer is on screen before plotly's 5 MB are parsed.
+    scripts = [_plotly(), _asset("charts.js")] if specs else []
+    scripts.append(_asset("controls.js"))
+    # With no "<", nothing in the data can end its element.
+    data = msgspec.json.encode(specs).decode().replace("<", "\\u003c")
+    colours = "".join(f".{name}{{--colour:{colour}}}" for name, colour in COLOURS.items())
+    return "".join(
+        [
+            '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n',
+            f'<meta http-equiv="Content-Security-Policy" content="{_policy(scripts)}">\n',
+            f"<style>{_asset('report.css')}{colours}</style>\n",
+            body,
+            f'\n<script type="application/json" id="charts">{data}</script>\n',
+            *(piece for script in scripts for piece in ("<script>", script, "</script>\n")),
+            "</body>\n</html>\n",
+        ]
+    )
+
+
+def _finalize(value: object) -> object:
+    """Every string that the template prints comes through here, before it is escaped."""
+    return clean(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _asset(name: str) -> str:
+    return (_FOLDER / name).read_text(encoding="utf-8")
+
+
+def _plotly() -> str:
+    """Found without importing plotly, which would take longer than the rest of the command."""
+    found = find_spec("plotly")
+    path = Path(found.origin).parent / "package_data" / "plotly.min.js" if found and found.origin else None
+    if path is None or not path.is_file():
+        raise CommscopeError("the HTML report needs plotly's plotly.min.js; install plotly, or ask for no report")
+    return path.read_text(encoding="utf-8")
+
+
+def _policy(scripts: list[str]) -> str:
+    """Nothing may be fetched, and only these scripts may run. Heat maps are drawn as data: images."""
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
+    return (
+        f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data: blob:; "
+        "base-uri 'none'; form-action 'none'"
+    )
