@@ -1,18 +1,28 @@
 """Self-contained HTML pages. Each module builds some of the parts in parts.py, and page.py writes them out."""
 
-from commscope.reports.html import breakdown, caveats, overview
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from commscope.reports.html.page import render_page
-from commscope.reports.html.parts import Page, present
+from commscope.reports.html.report import postmortem_page, report_page
+from commscope.schema import Document, Postmortem
 from commscope.visuals import Analysis
+
+if TYPE_CHECKING:
+    from commscope.comparison.schema import Diff
 
 
 def render_report(analysis: Analysis) -> str:
-    document = analysis.document
-    sections = [section for section in [breakdown.time_section(document, {})] if section]
-    opening = present(
-        overview.headline(document),
-        caveats.general_warnings(document),
-        breakdown.stack(document.summary),
-        overview.findings(document, sections),
-    )
-    return render_page(Page(overview.facts(document), document.verdict, opening, sections))
+    return render_page(report_page(analysis))
+
+
+def render_postmortem(analysis: Analysis, postmortem: Postmortem) -> str:
+    """The timelines come from those of `analysis.visuals.views` that are of this step and of the typical one."""
+    return render_page(postmortem_page(analysis, postmortem))
+
+
+def render_diff(diff: Diff, base: Document, new: Document) -> str:
+    from commscope.reports.html.diff import diff_page
+
+    return render_page(diff_page(diff, base, new))

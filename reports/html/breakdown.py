@@ -12,6 +12,7 @@ from commscope.schema import Document, Rank, Step, Times
 
 _MOST_BARS = 100
 _OUTLIERS_OF_A_KIND = 6
+_MARKS = {"step": "Slow step", "rank": "Culprit"}
 
 _BUCKET_COLUMNS = (
     tables.share("Exposed", "exposed_fraction", "exposed_comm"),
@@ -25,6 +26,10 @@ _BUCKET_COLUMNS = (
 
 def step_name(step: int | None) -> str:
     return "Whole capture" if step is None else f"Step {step}"
+
+
+def step_tick(step: Step) -> str:
+    return "all" if step.step is None else str(step.step)
 
 
 def mean_buckets(rows: Sequence[Times]) -> dict[str, float]:
@@ -88,14 +93,15 @@ def _rank_outliers(document: Document) -> list[int]:
 
 
 def _stacked(
-    noun: str, rows: Sequence[Times], runs: list[list[int]], titles: list[str], marked: list[bool], meaning: str
+    noun: str, rows: Sequence[Times], runs: list[list[int]], titles: list[str], marked: list[bool], axis_ns: float
 ) -> tuple[charts.Spec, list[Swatch]] | None:
     buckets = [mean_buckets([rows[index] for index in run]) for run in runs]
     names = _names(buckets)
     if not names:
         return None
     totals = [sum(times.values()) for times in buckets]
-    unit_ns, unit = charts.time_unit(max(totals))
+    axis_ns = max(axis_ns, *totals)
+    unit_ns, unit = charts.time_unit(axis_ns)
     x = list(range(len(runs)))
     data = [
         charts.bars(x, [times.get(key, 0) / unit_ns for times in buckets], COLOURS[key], [], hoverinfo="skip")
@@ -106,7 +112,7 @@ def _stacked(
         charts.tooltip(title, *(f"{name}: {units.duration(times.get(key))}" for key, name in reversed(names.items())))
         for title, times in zip(titles, buckets, strict=True)
     ]
-    top = max(totals) / unit_ns * 1.09
+    top = axis_ns / unit_ns * 1.09
     data.append(charts.bars(x, [top] * len(x), "rgba(0,0,0,0)", tooltips, base=0))
     layout = {
         "barmode": "stack",
@@ -115,7 +121,7 @@ def _stacked(
         "yaxis": charts.time_axis(unit, range=[0, top]),
         "annotations": [charts.mark(at, totals[at] / unit_ns) for at in x if marked[at]],
     }
-    legend = [Swatch(key, name) for key, name in names.items()] + [Swatch("mark", meaning)] * any(marked)
+    legend = [Swatch(key, name) for key, name in names.items()] + [Swatch("mark", _MARKS[noun])] * any(marked)
     return {"data": data, "layout": layout}, legend
 
 
@@ -126,18 +132,18 @@ def _condensed(noun: str, count: int, runs: list[list[int]]) -> str:
     return f"Of {count:,} {noun}s, outliers have a bar each; other bars are means of up to {most:,} neighbours."
 
 
-def step_chart(document: Document, panels: dict[int, str], title: str = "By step") -> Chart | None:
-    """`panels` names the postmortem of each step that has one."""
+def step_chart(document: Document, panels: dict[int, str], title: str = "By step", axis_ns: int = 0) -> Chart | None:
+    """`panels` names the postmortem of each step that has one. `axis_ns` lets two charts share a scale."""
     steps = document.steps
     if len(steps) < 2:
         return None
     runs = condense(len(steps), set(_step_outliers(document)))
     titles = [_step_title([steps[index] for index in run]) for run in runs]
     slow = [any(steps[index].slow for index in run) for run in runs]
-    if not (drawn := _stacked("step", steps, runs, titles, slow, "Slow step")):
+    if not (drawn := _stacked("step", steps, runs, titles, slow, axis_ns)):
         return None
     spec, legend = drawn
-    spec["ticks"] = ["all" if steps[run[0]].step is None else str(steps[run[0]].step) for run in runs]
+    spec["ticks"] = [step_tick(steps[run[0]]) for run in runs]
     spec["links"] = [panels.get(run[0]) if len(run) == 1 else None for run in runs]
     caption = sentences(
         "Means over ranks." if len(document.ranks) > 1 else "",
@@ -157,7 +163,7 @@ def _step_title(steps: list[Step]) -> str:
     return f"{step_name(first.step)}: {', '.join(filter(None, remarks))}"
 
 
-def rank_chart(document: Document, title: str = "By rank") -> Chart | None:
+def rank_chart(document: Document, title: str = "By rank", axis_ns: int = 0) -> Chart | None:
     ranks = document.ranks
     if len(ranks) < 2:
         return None
@@ -165,7 +171,7 @@ def rank_chart(document: Document, title: str = "By rank") -> Chart | None:
     titles = [_rank_title([ranks[index] for index in run]) for run in runs]
     blamed = {culprit.rank for culprit in document.stragglers.culprits}
     marked = [any(ranks[index].rank in blamed for index in run) for run in runs]
-    if not (drawn := _stacked("rank", ranks, runs, titles, marked, "Culprit")):
+    if not (drawn := _stacked("rank", ranks, runs, titles, marked, axis_ns)):
         return None
     spec, legend = drawn
     spec["ticks"] = [str(ranks[run[0]].rank) for run in runs]

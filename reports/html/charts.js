@@ -1,4 +1,4 @@
-// Draws the charts of charts.py and timeline.py: those in view first, the rest when the browser is idle.
+// Draws the charts that Python describes: those in view first, the rest when the browser is idle.
 "use strict";
 
 const specs = JSON.parse(document.getElementById("charts").textContent);
@@ -6,7 +6,7 @@ const charts = [...document.querySelectorAll(".chart")];
 const drawnWidths = new Map();
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: false };
 
-// As commscope.units.duration. Timelines have too many spans to carry a ready tooltip for each.
+// As commscope.units.duration. Timelines and heat maps have too many points to carry a ready tooltip for each.
 function duration(ns) {
   let power = 0;
   for (; ns >= 999.5 && power < 3; power++) ns /= 1000;
@@ -14,20 +14,36 @@ function duration(ns) {
 }
 
 function timelineTraces({ tracks, names, lanes, unit_ns }) {
-  return tracks.map(({ spans, label, colour, offset, width }) => ({
+  return tracks.map(({ kind, spans, label, colour, offset, width }) => ({
     type: "bar",
     orientation: "h",
     y: spans.map(([lane]) => lane),
     base: spans.map(([, start]) => start / unit_ns),
     x: spans.map(([, , length]) => length / unit_ns),
-    hovertext: spans.map(([lane, start, length, name]) =>
-      [`<b>${label}</b>`, names[name], `${lanes[lane]}: ${duration(length)}`].filter(Boolean).join("<br>"),
+    hovertext: spans.map(([lane, , length, name]) =>
+      [`<b>${label}: ${duration(length)}</b>`, names[name], lanes[lane]].filter(Boolean).join("<br>"),
     ),
     hoverinfo: "text",
     marker: { color: colour, line: { width: 0 } },
     offset,
     width,
+    // Host spans come longest first. The first few carry their names, where those fit.
+    ...(kind === "host" && {
+      text: spans.map(([, , , name], index) => (index < 40 ? names[name] : "")),
+      textposition: "inside",
+      insidetextanchor: "start",
+      textangle: 0,
+      textfont: { color: "#fff", size: 10 },
+    }),
   }));
+}
+
+function heatTrace({ z, zmax, colorscale, label, rows, columns, gap }) {
+  const tooltip = (ns, row, column) =>
+    `<b>${label}: ${ns === null ? "unknown" : duration(ns)}</b><br>${rows[row]}<br>${columns[column]}`;
+  const hovertext = z.map((values, row) => values.map((ns, column) => tooltip(ns, row, column)));
+  const look = { zmin: 0, zmax, colorscale, showscale: false, xgap: gap, ygap: gap };
+  return { type: "heatmap", z, hovertext, hoverinfo: "text", ...look };
 }
 
 // As many labels as fit.
@@ -65,7 +81,7 @@ function draw(chart) {
   const first = !drawnWidths.has(chart);
   drawnWidths.set(chart, width);
   const spec = specs[chart.dataset.chart];
-  const data = spec.timeline ? [...timelineTraces(spec.timeline), ...spec.data] : spec.data;
+  const data = spec.timeline ? timelineTraces(spec.timeline) : spec.heat ? [heatTrace(spec.heat)] : spec.data;
   Plotly.react(chart, data, layoutOf(chart, spec), CONFIG);
   if (first && spec.links) followLinks(chart, spec.links);
   if (first && spec.timeline) chart.on("plotly_doubleclick", () => zoom(chart, "0"));

@@ -1,6 +1,7 @@
 """What plotly figures have in common. They are plain dicts; charts.js adds fonts, margins and sizes."""
 
 import html
+import re
 from typing import Any
 
 from commscope.reports.html.page import clean
@@ -26,6 +27,11 @@ def time_unit(longest_ns: float) -> tuple[int, str]:
 
 def time_axis(unit: str, **more: Any) -> Spec:
     return {"ticksuffix": f" {unit}", "showgrid": True, "exponentformat": "none", **more}
+
+
+def round_label(text: str) -> str:
+    """`1.00 ms` becomes `1 ms`."""
+    return re.sub(r"\.0+ ", " ", text)
 
 
 def axis_title(text: str) -> Spec:

@@ -1,7 +1,7 @@
 """The top of the page: what was recorded, the four headline figures and the findings."""
 
 from commscope import units
-from commscope.reports.html import caveats, tables
+from commscope.reports.html import caveats, logs, tables
 from commscope.reports.html.parts import Claim, Figure, Figures, Findings, Section
 from commscope.schema import Document
 
@@ -41,7 +41,16 @@ def facts(document: Document) -> list[str]:
     return [fact for fact in listed if fact]
 
 
+def has_device_times(document: Document) -> bool:
+    summary = document.summary
+    return any(ns is not None for ns in (summary.exposed_comm_ns, summary.step_ns, document.stragglers.delay_ns.p99))
+
+
 def headline(document: Document) -> Figures:
+    """Logs alone would leave all four unknown, so they lead with what they do tell."""
+    if not has_device_times(document):
+        hang = logs.hang_figures(document.hang) if document.hang else []
+        return Figures([figure for figure in (*hang, logs.skew_figure(document), _exposed(document)) if figure])
     return Figures([_exposed(document), _overlap(document), _straggler_p99(document), _step_time(document)])
 
 
@@ -67,7 +76,7 @@ def _overlap(document: Document) -> Figure:
 def _straggler_p99(document: Document) -> Figure:
     delay = document.stragglers.delay_ns
     if delay.n:
-        detail = f"P50 {units.duration(delay.p50)}, maximum {units.duration(delay.max)}, n = {delay.n:,}."
+        detail = tables.spread(delay)
     elif len(document.ranks) < 2:
         detail = "It needs the traces of two or more ranks."
     else:

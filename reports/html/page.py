@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from commscope import __version__
 from commscope.errors import CommscopeError
-from commscope.reports.html.palette import COLOURS
+from commscope.reports.html.palette import colour_classes
 from commscope.reports.html.parts import Page
 from commscope.reports.text import plain_text, without_home_paths
 from commscope.units import shorten
@@ -42,12 +42,11 @@ def render_page(page: Page) -> str:
     scripts.append(_asset("controls.js"))
     # With no "<", nothing in the data can end its element.
     data = msgspec.json.encode(specs).decode().replace("<", "\\u003c")
-    colours = "".join(f".{name}{{--colour:{colour}}}" for name, colour in COLOURS.items())
     return "".join(
         [
             '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n',
             f'<meta http-equiv="Content-Security-Policy" content="{_policy(scripts)}">\n',
-            f"<style>{_asset('report.css')}{colours}</style>\n",
+            f"<style>{_asset('report.css')}{colour_classes()}</style>\n",
             body,
             f'\n<script type="application/json" id="charts">{data}</script>\n',
             *(piece for script in scripts for piece in ("<script>", script, "</script>\n")),

@@ -28,7 +28,23 @@ BUCKETS = {
     "idle": "Idle",
 }
 
+# Lines in one chart, which are no buckets: each has a colour and a marker of its own.
+SERIES = {
+    "first": ("#2f7fd1", "circle"),
+    "second": ("#d6689f", "square"),
+    "third": ("#3fb5c4", "diamond"),
+    "fourth": ("#9a9a2e", "triangle-up"),
+    "fifth": ("#8593a6", "triangle-down"),
+    "sixth": ("#9a6b4f", "cross"),
+}
 
-def faded(colour: str, opacity: float) -> str:
+
+def ramp(colour: str) -> list[tuple[float, str]]:
+    """From nearly clear to solid, which suits any background. The same as `.ramp` in report.css."""
     red, green, blue = bytes.fromhex(COLOURS[colour][1:])
-    return f"rgba({red},{green},{blue},{opacity})"
+    return [(at, f"rgba({red},{green},{blue},{opacity})") for at, opacity in ((0, 0.05), (0.25, 0.4), (1, 1))]
+
+
+def colour_classes() -> str:
+    colours = COLOURS | {name: colour for name, (colour, _) in SERIES.items()}
+    return "".join(f".{name}{{--colour:{colour}}}" for name, colour in colours.items())

@@ -26,6 +26,7 @@ class Items(Part, frozen=True):
 
 class Terms(Part, frozen=True):
     terms: list[tuple[str, str]]
+    style: str = "terms"  # or facts
 
 
 class Notes(Part, frozen=True):

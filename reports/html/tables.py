@@ -10,6 +10,7 @@ from msgspec import Struct
 from commscope import units
 from commscope.reports.html.page import clean
 from commscope.reports.html.parts import Cell, Heading, Table, sentences
+from commscope.schema import Distribution
 
 Row = TypeVar("Row")
 Getter = str | Callable[[Any], Any]
@@ -36,8 +37,8 @@ def number(heading: str, get: Getter) -> Column:
     return Column(heading, get, str, absent="")
 
 
-def count(heading: str, get: Getter) -> Column:
-    return Column(heading, get, lambda value: f"{value:,.2f}".rstrip("0").rstrip("."))
+def count(heading: str, get: Getter, bar: str = "") -> Column:
+    return Column(heading, get, lambda value: f"{value:,.2f}".rstrip("0").rstrip("."), bar)
 
 
 def time(heading: str, get: Getter, bar: str = "") -> Column:
@@ -62,6 +63,11 @@ def times(ratio: float | None) -> str:
 
 def signed(ns: float | None) -> str:
     return ("+" if ns and ns > 0 else "") + units.duration(ns)
+
+
+def spread(times: Distribution) -> str:
+    """What goes with a P99."""
+    return f"P50 {units.duration(times.p50)}, maximum {units.duration(times.max)}, n = {times.n:,}."
 
 
 def largest(rows: Sequence[Row], get: Getter, most: int | None = None) -> list[Row]:

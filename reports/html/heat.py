@@ -1,0 +1,97 @@
+"""The rank-by-step heat map."""
+
+import math
+
+from commscope import units
+from commscope.reports.html import charts
+from commscope.reports.html.breakdown import step_name, step_tick
+from commscope.reports.html.palette import ramp
+from commscope.reports.html.parts import Chart, Panel, Section, Swatch, Tabs, section, sentences
+from commscope.schema import Document
+from commscope.visuals import HeatMap, HeatRow
+
+# The field of a row, its name, its colour and how to read it.
+_MEASURES = (
+    ("exposed_ns", "Exposed time", "exposed_comm", "A faint row among strong ones is often the rank being waited for."),
+    ("wait_ns", "Waiting", "exposed_wait", "Strong cells are victims: they sat in collectives until a peer arrived."),
+    ("caused_ns", "Delay caused", "caused", "Strong cells are where delays began."),
+)
+_LABEL_PIXELS = 15
+_MOST_HOST_LINES = 40
+
+
+def heat_section(document: Document, heat: HeatMap | None, panels: dict[int, str]) -> Section | None:
+    if heat is None or len(heat.rows) < 2 or not heat.step_indexes:
+        return None
+    tabs = []
+    for field, name, colour, reading in _MEASURES:
+        values = [getattr(row, field) for row in heat.rows]
+        if top_ns := max(max(filter(None, row), default=0) for row in values):
+            spec = _frame(document, heat, panels)
+            spec["heat"] |= {"z": values, "label": name, "zmax": top_ns, "colorscale": ramp(colour)}
+            legend = [Swatch(f"ramp {colour}", f"0 to {units.duration(top_ns)}")]
+            legend += [Swatch("mark", "Slow step")] * bool(spec["layout"]["annotations"])
+            height = _row_pixels(heat) * len(heat.rows) + 64
+            chart = Chart(f"{name} by rank and step", spec, height, sentences(reading, _cuts(document, heat)), legend)
+            tabs.append(Panel(f"heat-{colour}", name, [chart]))
+    return section("heat", "Ranks by step", Tabs("Measure", tabs) if tabs else None)
+
+
+def _row_pixels(heat: HeatMap) -> int:
+    return max(4, min(22, 560 // len(heat.rows)))
+
+
+def _row_name(row: HeatRow) -> str:
+    ranks = f"Rank {row.rank}" if row.ranks == 1 else f"Mean of {row.ranks:,} ranks from {row.rank} to {row.last_rank}"
+    return f"{ranks} on {row.host}" if row.host else ranks
+
+
+def _frame(document: Document, heat: HeatMap, panels: dict[int, str]) -> charts.Spec:
+    """All but the values."""
+    steps, rows = [document.steps[index] for index in heat.step_indexes], heat.rows
+    edges = [at for at in range(1, len(rows)) if rows[at].host != rows[at - 1].host]
+    line = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "line": {"width": 1}, "opacity": 0.5}
+    labelled = _labelled_rows(document, heat)
+    hosts = [None, *(rows[at].host for at in labelled)]
+    ticks = [_tick(rows[at], rows[at].host != before) for at, before in zip(labelled, hosts, strict=False)]
+    layout = {
+        "margin": {"l": 8, "r": 12, "t": 18, "b": 8},
+        "xaxis": {"title": charts.axis_title("step")},
+        "yaxis": {"range": [len(rows) - 0.5, -0.5], "tickvals": labelled, "ticktext": ticks, "ticks": "outside"},
+        "shapes": [line | {"y0": at - 0.5, "y1": at - 0.5} for at in edges] if len(edges) <= _MOST_HOST_LINES else [],
+        "annotations": [charts.mark(at, 1, yref="paper") for at, step in enumerate(steps) if step.slow],
+    }
+    names = {
+        "rows": [charts.label(_row_name(row), 120) for row in rows],
+        "columns": [step_name(step.step) for step in steps],
+        "gap": int(_row_pixels(heat) >= 8 and len(steps) <= 60),
+    }
+    links = [panels.get(index) for index in heat.step_indexes]
+    return {"layout": layout, "heat": names, "ticks": [step_tick(step) for step in steps], "links": links}
+
+
+def _labelled_rows(document: Document, heat: HeatMap) -> list[int]:
+    """As many as fit: the culprits, then each host's first, then any."""
+    rows, apart = heat.rows, math.ceil(_LABEL_PIXELS / _row_pixels(heat))
+    alone = {row.rank: at for at, row in enumerate(rows) if row.ranks == 1}
+    blamed = [alone[c.rank] for c in document.stragglers.culprits if c.rank is not None and c.rank in alone]
+    firsts = [at for at, row in enumerate(rows) if not at or row.host != rows[at - 1].host]
+    chosen: set[int] = set()
+    for at in [*blamed, *firsts, *range(len(rows))]:
+        if chosen.isdisjoint(range(at - apart + 1, at + apart)):
+            chosen.add(at)
+    return sorted(chosen)
+
+
+def _tick(row: HeatRow, with_host: bool) -> str:
+    ranks = f"rank {row.rank}" if row.ranks == 1 else f"{row.rank}-{row.last_rank}"
+    return f"<b>{charts.label(row.host, 18)}</b>  {ranks}" if with_host and row.host else ranks
+
+
+def _cuts(document: Document, heat: HeatMap) -> str:
+    shown, steps = len(heat.step_indexes), len(document.steps)
+    pooled = any(row.ranks > 1 for row in heat.rows)
+    return sentences(
+        f"Of {len(document.ranks):,} ranks, outliers have a row each; other rows are means." if pooled else "",
+        f"Showing {shown:,} of {steps:,} steps: the slow ones and an even sample." if shown < steps else "",
+    )

@@ -1,0 +1,113 @@
+"""Postmortems of single steps, each with its timeline, beside the typical step's."""
+
+from collections.abc import Sequence
+
+from commscope import units
+from commscope.reports.html import caveats, tables, timeline
+from commscope.reports.html.breakdown import step_name
+from commscope.reports.html.palette import BUCKETS
+from commscope.reports.html.parts import Chart, Items, Panel, Part, Section, Table, Tabs, Text, pair, present, section
+from commscope.reports.html.stragglers import evidence_table
+from commscope.schema import Document, Excess, Hop, Postmortem
+from commscope.visuals import Analysis, StepView
+
+_MOST_POSTMORTEMS = 12
+_MOST_SPANS = 48_000  # on a page, at about 25 bytes each
+_MOST_ROWS = 12
+
+
+def panel_ids(document: Document) -> dict[int, str]:
+    """By step index."""
+    return {p.step_index: f"step-{p.step_index}" for p in document.postmortems[:_MOST_POSTMORTEMS]}
+
+
+def steps_section(analysis: Analysis) -> Section | None:
+    document = analysis.document
+    shown = document.postmortems[:_MOST_POSTMORTEMS]
+    charts, typical = timelines(analysis, shown)
+    ids = panel_ids(document)
+    panels = [
+        Panel(
+            ids[p.step_index],
+            f"{step_name(p.step)}: {units.duration(p.duration_ns)}",
+            present(Text(p.verdict, "lead"), *origin(p), *excesses(p), charts.get(p.step_index)),
+        )
+        for p in shown
+    ]
+    slow = sum(step.slow for step in document.steps)
+    more = f"The worst {len(shown)} of {slow:,} slow steps. For another, run commscope explain with --step."
+    return section(
+        "steps",
+        "Slow steps" if slow else "Timeline",
+        Text(more, "caption") if 0 < len(shown) < slow else None,
+        Tabs("Step", panels) if panels else None,
+        typical,
+        caveats.beside(document, "clocks"),
+    )
+
+
+def timelines(analysis: Analysis, postmortems: Sequence[Postmortem]) -> tuple[dict[int, Chart], Chart | None]:
+    """Each postmortem's by step index, and the typical step's. All have one scale, so that lengths compare by eye."""
+    document, views = analysis.document, analysis.visuals.views
+    culprits = {p.step_index: p.culprit.rank if p.culprit else None for p in postmortems}
+    explained = {view.step_index: view for view in views if view.step_index in culprits}
+    typical = next((view for view in views if view.typical and view.step_index not in culprits), None)
+    drawn = [*explained.values(), *([typical] if typical else [])]
+    axis_ns = max(map(timeline.length_ns, drawn), default=0)
+
+    def chart(view: StepView, remark: str = "") -> Chart | None:
+        step = document.steps[view.step_index]
+        return timeline.timeline_chart(
+            f"{step_name(step.step)}{remark}: {units.duration(step.duration_ns)}",
+            view,
+            axis_ns=axis_ns,
+            ranks=len(document.ranks),
+            culprit=culprits.get(view.step_index),
+            most_spans=_MOST_SPANS // len(drawn),
+        )
+
+    charts = {index: made for index, view in explained.items() if (made := chart(view))}
+    return charts, chart(typical, ", a typical one" if len(document.steps) > 1 else "") if typical else None
+
+
+def origin(postmortem: Postmortem) -> list[Part]:
+    """The chain of waits, and what the rank at its start was doing."""
+    culprit = postmortem.culprit
+    hops = [_hop(hop) for hop in postmortem.chain[:_MOST_ROWS]]
+    if rest := len(postmortem.chain) - len(hops):
+        hops.append(f"And {units.plural(rest, 'more link')}.")
+    title = "What took longer" + (f" on rank {culprit.rank}" if culprit and culprit.rank is not None else "")
+    evidence = evidence_table(title, culprit.evidence if culprit else postmortem.evidence)
+    return present(pair(evidence, Items("The chain of waits, from its origin", hops, "chain") if hops else None))
+
+
+def _hop(hop: Hop) -> str:
+    waiting = ("rank " if hop.waiting == 1 else "ranks ") + units.number_list(hop.waiting_ranks)
+    if hop.waiting > len(hop.waiting_ranks):
+        waiting = f"{hop.waiting:,} ranks"
+    where = f"{hop.op} in group {hop.group}" if hop.group else hop.op
+    return f"Rank {hop.late_rank} came last to {where}; {waiting} waited up to {units.duration(hop.delay_ns)}."
+
+
+def excesses(postmortem: Postmortem) -> list[Part]:
+    buckets = [row for row in postmortem.buckets if row.time_ns or row.typical_ns]
+    return present(
+        pair(
+            _excess_table("The step against a typical one", "Bucket", buckets),
+            _excess_table("Exposed time by operation", "Operation", postmortem.ops),
+        ),
+        _excess_table("Time outside exposed communication, by rank", "Rank", postmortem.ranks, folded=True),
+    )
+
+
+def _excess_table(title: str, heading: str, rows: list[Excess], folded: bool = False) -> Table | None:
+    return tables.table(
+        title,
+        rows[:_MOST_ROWS],
+        tables.words(heading, lambda row: BUCKETS.get(row.name.removesuffix("_ns"), row.name)),
+        tables.time("This step", "time_ns"),
+        tables.time("Typical", "typical_ns"),
+        tables.Column("Excess", lambda row: row.time_ns - row.typical_ns, tables.signed, "plain"),
+        caption=f"The first {_MOST_ROWS} of {len(rows):,}." if len(rows) > _MOST_ROWS else "",
+        folded=folded,
+    )
