@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from commscope.notes import Note
 
@@ -374,3 +374,13 @@ class Document(Record, frozen=True, kw_only=True):
     enqueue_skew: EnqueueSkew | None = None
     hang: Hang | None = None
     notes: list[Note] = []
+
+
+class Explanation(Postmortem, frozen=True, kw_only=True):
+    """What `explain --json` writes."""
+
+    notes: list[Note] = []
+
+    @staticmethod
+    def of(document: Document, postmortem: Postmortem) -> "Explanation":
+        return Explanation(**structs.asdict(postmortem), notes=document.notes)

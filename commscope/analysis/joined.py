@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +11,9 @@ import numpy as np
 from commscope.analysis.matching import Matching, match_collectives
 from commscope.analysis.run import Run
 from commscope.analysis.waits import Meetings, Waits, split_waits
-from commscope.arrays import Array
+from commscope.arrays import NONE, Array
 from commscope.columns import Labels
-from commscope.vocabulary import POINT_TO_POINT, parallel_role
+from commscope.vocabulary import POINT_TO_POINT, RECV, SEND, parallel_role
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,16 @@ class Joined:
 
     @cached_property
     def roles(self) -> Labels:
-        """By communication event: the parallel axis of its group."""
+        """By communication event: its parallel axis, from its group's description or the first word of its name.
+
+        A plain send or receive in a group of no known role is taken for a pipeline's.
+        """
         groups = self.matching.membership.groups
-        roles = Labels.of(parallel_role(group.description or "") or parallel_role(group.name) for group in groups)
-        return roles.gather(self.matching.group)
+        roles = Labels.of(
+            parallel_role(group.description or re.split(r"[^a-zA-Z_]", group.name)[0]) for group in groups
+        )
+        piped = np.where(np.isin(self.run.tables.comms.op, (SEND, RECV)), 0, NONE).astype(np.int32)
+        return roles.gather(self.matching.group).otherwise(Labels(piped, ["pp"]))
 
     @cached_property
     def is_pair(self) -> Array:
@@ -47,6 +54,13 @@ class Joined:
     @cached_property
     def any_matched(self) -> bool:
         return bool(self.waits.matched.any())
+
+    @cached_property
+    def node_comm(self) -> Array:
+        """By node: its communication event, or NONE."""
+        comm = np.full(len(self.run.tables.nodes), NONE, np.int32)
+        comm[self.run.tables.places.node] = np.arange(len(self.run.tables.comms))
+        return comm
 
     def members_of(self, meeting: int) -> Array:
         """The communication events of one meeting."""

@@ -6,6 +6,7 @@ from commscope.analysis.joined import Joined
 from commscope.arrays import NONE, Array, first_by, group_ids, median_by, min_by, ordinals, percentile
 from commscope.notes import Note, info, warning
 from commscope.schema import Distribution, Stragglers
+from commscope.steps import serving_phase
 from commscope.units import duration
 from commscope.vocabulary import P2P
 
@@ -31,8 +32,10 @@ def _tail_ratios(joined: Joined) -> Array:
     size = np.where(comms.group_size >= 0, comms.group_size, joined.meetings.size[joined.waits.meeting[rows]])
     keys = [comms.op, size, comms.bytes, comms.phase.codes]
     if run.slots >= _LEAST_STEPS_FOR_PLACES and np.any(comms.bytes < 0):
-        # With no size recorded, the same place among a step's collectives stands in for it.
-        keys.append(np.where(comms.bytes < 0, ordinals(run.tables.places.segment[rows], comms.op), NONE))
+        # With no size recorded, the same place among a like step's collectives stands in for it.
+        segment = run.tables.places.segment[rows]
+        phase = run.tables.segments.marker.rename(lambda name: str(serving_phase(name))).codes[segment]
+        keys += [np.where(comms.bytes < 0, key, NONE) for key in (ordinals(segment, comms.op), phase)]
     like, count = group_ids(*keys)
     median = median_by(like, comms.duration_ns, count)[like]
     usable = (median > 0) & (count < len(like))

@@ -1,0 +1,155 @@
+"""Compares each stretch of local work with like work on the other ranks, in the same step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commscope.analysis.run import Run
+from commscope.arrays import (
+    NONE,
+    Array,
+    argmin_by,
+    count_by,
+    first_by,
+    group_ids,
+    median_by,
+    min_by,
+    ordinals,
+    percentiles_by,
+    sum_by,
+)
+from commscope.columns import Columns
+
+# An excess counts if it is past both the noise and a least share of the like work. Past the most share it always does.
+_LEAST_SHARE, _LEAST_IDLE_SHARE, MOST_SHARE = 0.04, 0.10, 0.30
+_LEAST_NS = 10_000
+_PPM = 1_000_000
+_MOST_NOISE_SAMPLES = 500_000
+
+
+@dataclass(frozen=True)
+class Comparison(Columns):
+    """By node. Each figure is the node's part of its stretch's."""
+
+    like: Array  # nodes of like work share this; NONE if there is none
+    # How much longer it took than the peers' median, where that is more than noise.
+    compute_ns: Array
+    copy_ns: Array
+    idle_ns: Array
+    # Changes to its duration and to the gap before it: with stragglers levelled, and cut to the peers' median.
+    levelled_ns: Array
+    levelled_gap_ns: Array
+    fixed_ns: Array
+    fixed_gap_ns: Array
+
+    @property
+    def excess_ns(self) -> Array:
+        total: Array = self.compute_ns + self.copy_ns + self.idle_ns
+        return total
+
+
+def sigmas(comparisons: int) -> float:
+    """How far out the worst of so many healthy samples may lie, with room to spare: 4 for 100, 6.7 for 10 million."""
+    return float(np.sqrt(2 * np.log(max(comparisons, 2))) + 1)
+
+
+def compare_with_peers(run: Run) -> Comparison:
+    nodes = run.tables.nodes
+    alone = nodes.is_comm | (nodes.position < 0)
+    if alone.all():
+        stretch, count = np.arange(len(nodes)), len(nodes)
+    else:
+        place = np.where(alone, np.arange(len(nodes)), nodes.position)
+        stretch, count = group_ids(nodes.segment, alone, nodes.is_side, place)
+    like, classes, kind = _like_stretches(run, stretch, count)
+    peers = count_by(like, classes)[like]
+    noise = _Noise(run.segment_member[nodes.segment[first_by(stretch, count)]], kind, peers, run.slots)
+
+    gap = np.maximum(nodes.gap_ns, 0)
+    inner = np.where(nodes.is_comm, 0, nodes.duration_ns - nodes.compute_ns - nodes.copy_ns)
+    levelled, fixed, excess = [], [], []
+    usual_busy = np.zeros(count, np.int64)
+    for measure, part in (("compute", nodes.compute_ns), ("copy", nodes.copy_ns), ("idle", gap + inner)):
+        total = sum_by(stretch, part, count)
+        usual = median_by(like, total, classes)[like]
+        scale = usual_busy + usual if measure == "idle" else usual
+        usual_busy += usual
+        # Compute can be rebalanced but not removed; a fault in a copy vanishes; and any gap may itself be a wait.
+        if measure == "compute":
+            ideal = sum_by(like, total.astype(float), classes)[like] / peers
+        else:
+            ideal = usual if measure == "copy" else min_by(like, total, classes)[like]
+        over = np.maximum(total - usual, 0)
+        counted = noise.stands_out(total - usual, scale, _LEAST_IDLE_SHARE if measure == "idle" else _LEAST_SHARE)
+        whole = np.maximum(total, 1)
+        levelled.append(((ideal - total) / whole).astype(np.float32)[stretch])
+        fixed.append((-over / whole).astype(np.float32)[stretch])
+        excess.append(((over * counted / whole)[stretch] * part).astype(np.float32))
+
+    def changes(shares: list[Array]) -> tuple[Array, Array]:
+        own = shares[0] * nodes.compute_ns + shares[1] * nodes.copy_ns + shares[2] * inner
+        return own.astype(np.float32), (shares[2] * gap).astype(np.float32)
+
+    node_like = np.where(peers > 1, like, NONE).astype(np.int32)[stretch]
+    return Comparison(node_like, excess[0], excess[1], excess[2], *changes(levelled), *changes(fixed))
+
+
+def _like_stretches(run: Run, stretch: Array, count: int) -> tuple[Array, int, Array]:
+    """Each stretch's class of like work, the number of classes, and its kind, which is the same in every step.
+
+    Stretches are alike if they hold the same kernels for the same time in their step. So are those at the same place
+    among the same collectives, whatever they hold: a straggler may be running other kernels.
+    """
+    nodes = run.tables.nodes
+    first = first_by(stretch, count)
+    segment, position = nodes.segment[first], nodes.position[first]
+    slot, program = run.segment_slot[segment], run.segment_program[segment]
+    # Where compute was not recorded, a gap is all of the work between two collectives, and depends on the role.
+    signature, _ = group_ids(sum_by(stretch, nodes.signature, count) + program * ~run.segment_known[segment])
+    kind, _ = group_ids(signature, ordinals(segment, signature))
+    placed = np.flatnonzero(position >= 0)
+    if len(placed):
+        sort = 2 * nodes.is_comm[first[placed]] + nodes.is_side[first[placed]]
+        place, places = group_ids(slot[placed], program[placed], sort, position[placed])
+        variant, variants = group_ids(place, kind[placed])
+        commonest = argmin_by(place, -count_by(variant, variants)[variant] * (kind.max() + 1) + kind[placed], places)
+        kind[placed] = kind[placed][commonest][place]
+    like, classes = group_ids(np.where(slot >= 0, slot, -1 - segment), kind)
+    return like, classes, kind
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """By stretch."""
+
+    member: Array
+    kind: Array
+    peers: Array
+    steps: int
+
+    def stands_out(self, excess_ns: Array, scale_ns: Array, least_share: float) -> Array:
+        share = excess_ns / np.maximum(scale_ns, 1)
+        suspects: Array = (excess_ns > _LEAST_NS) & (share > least_share)
+        doubtful = np.flatnonzero(suspects & (share <= MOST_SHARE))
+        if len(doubtful):
+            suspects[doubtful] = share[doubtful] > sigmas(len(share)) * self._spread(share)[self.kind[doubtful]]
+        return suspects
+
+    def _spread(self, share: Array) -> Array:
+        """One standard deviation for each kind of work, by the lesser of two measures.
+
+        A lasting straggler widens the spread among few peers, but not that of each rank from step to step.
+        """
+        rows = np.flatnonzero(self.member % (len(share) // _MOST_NOISE_SAMPLES * 2 + 1) == 0)
+        kind, kinds = self.kind[rows], int(self.kind.max()) + 1
+        ppm = (share[rows].clip(-1, 1) * _PPM).astype(np.int64)
+        (spread,) = percentiles_by(kind, np.abs(ppm), kinds, 68)
+        few_peers = min_by(kind, self.peers[rows], kinds) < 4
+        if self.steps < 3:
+            return np.where(few_peers, 0, spread) / _PPM
+        own, count = group_ids(kind, self.member[rows])
+        (over_steps,) = percentiles_by(kind, np.abs(ppm - median_by(own, ppm, count)[own]), kinds, 68)
+        least: Array = np.minimum(spread, over_steps) / _PPM
+        return least

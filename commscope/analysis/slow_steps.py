@@ -1,0 +1,48 @@
+"""Which steps are slow beside their like, and which step is typical."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commscope.analysis.run import Run
+from commscope.arrays import NONE, Array, argmin_by, count_by, group_ids, median_by, sum_by
+from commscope.columns import Labels
+from commscope.steps import serving_phase
+
+# Noise alone passes a robust z-test in one short run of eight, so the excess must also matter.
+_LEAST_Z, _LEAST_EXCESS, _LEAST_EXCESS_NS = 3.5, 0.10, 50_000
+_LEAST_LIKE_STEPS = 3
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    """By slot."""
+
+    duration_ns: Array
+    typical: Array  # the slot of the median step of its like; NONE if it is empty or has no like
+    judged: Array  # whether it has enough like steps to be called slow
+    slow: Array
+
+    @property
+    def excess_ns(self) -> Array:
+        excess: Array = np.where(self.typical >= 0, self.duration_ns - self.duration_ns[self.typical], 0)
+        return excess
+
+
+def time_steps(run: Run) -> StepTimes:
+    """Prefills are like others of the same length only. Without any compute recorded, a step spans its collectives."""
+    segments = run.tables.segments
+    counted = (run.segment_slot >= 0) & (run.segment_known if run.exposed_ranks else run.has_comm[segments.timeline])
+    slot = run.segment_slot[counted]
+    ranks = count_by(slot, run.slots)
+    duration = (sum_by(slot, segments.window_ns[counted], run.slots) + ranks // 2) // np.maximum(ranks, 1)
+    phases = Labels.of(str(serving_phase(name or "")) for name in segments.marker[run.slot_segment].tolist())
+    like, count = group_ids(np.where(duration > 0, phases.codes, -1 - np.arange(run.slots)))
+    median, peers = median_by(like, duration, count)[like], count_by(like, count)[like]
+    excess = duration - median
+    sigma = 1.4826 * median_by(like, np.abs(excess), count)[like]
+    judged = peers >= _LEAST_LIKE_STEPS
+    slow = judged & (excess > _LEAST_Z * sigma) & (excess > np.maximum(_LEAST_EXCESS * median, _LEAST_EXCESS_NS))
+    return StepTimes(duration, np.where(peers > 1, argmin_by(like, np.abs(excess), count)[like], NONE), judged, slow)

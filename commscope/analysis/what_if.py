@@ -1,0 +1,137 @@
+"""What each scenario changes in the graph, and what the replay says that would save."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from commscope.analysis.blame import Blame
+from commscope.analysis.critical_path import felt_in, transfer_origins
+from commscope.analysis.joined import Joined
+from commscope.analysis.replay import Change
+from commscope.analysis.run import ratio
+from commscope.arrays import Array
+from commscope.errors import CommscopeError
+from commscope.scenarios import Scenario
+from commscope.schema import WhatIf
+from commscope.units import number_list, shorten
+from commscope.vocabulary import OPS
+
+
+@dataclass(frozen=True)
+class Changes:
+    joined: Joined
+    blame: Blame | None
+
+    def unchanged(self) -> tuple[Array, Array]:
+        count = len(self.joined.run.tables.nodes)
+        return np.zeros(count, np.float32), np.zeros(count, np.float32)
+
+    def _transfers_ns(self) -> Array:
+        transfers: Array = self.joined.run.tables.comms.duration_ns - self.joined.waits.wait_ns
+        return transfers
+
+    def _add_to_comms(self, longer: Array, change_ns: Array) -> None:
+        longer[self.joined.run.tables.places.node] += np.maximum(change_ns, -self._transfers_ns())
+
+    def faster(self, chosen: Array, factor: float) -> Change:
+        def change() -> tuple[Array, Array]:
+            longer, later = self.unchanged()
+            self._add_to_comms(longer, self._transfers_ns() * chosen * (1 / factor - 1))
+            return longer, later
+
+        return change
+
+    def levelled(self, blame: Blame) -> Change:
+        def change() -> tuple[Array, Array]:
+            waits, longer = self.joined.waits, blame.comparison.levelled_ns.copy()
+            self._add_to_comms(
+                longer, (blame.transfers.usual_ns - self.joined.meetings.transfer_ns)[waits.meeting] * waits.held
+            )
+            return longer, blame.comparison.levelled_gap_ns
+
+        return change
+
+    def fixed(self, blame: Blame, origin: int, slot: int | None = None) -> Change:
+        """An origin's work and transfers cut to those of its peers, in every step or in one."""
+        joined, run = self.joined, self.joined.run
+
+        def change() -> tuple[Array, Array]:
+            longer, later = self.unchanged()
+            rows = np.flatnonzero((run.segment_member == origin)[run.tables.nodes.segment])
+            meetings = np.flatnonzero(blame.transfers.excess_ns)
+            meetings = meetings[transfer_origins(blame.transfers, meetings) == origin]
+            if slot is not None:
+                rows = rows[felt_in(joined, rows) == slot]
+                meetings = meetings[run.comm_slot[joined.meetings.last[meetings]] == slot]
+            longer[rows], later[rows] = blame.comparison.fixed_ns[rows], blame.comparison.fixed_gap_ns[rows]
+            if len(meetings):
+                saved = np.zeros(len(joined.meetings))
+                saved[meetings] = blame.transfers.excess_ns[meetings]
+                self._add_to_comms(longer, -saved[joined.waits.meeting] * joined.waits.held)
+            return longer, later
+
+        return change
+
+    def chosen(self, scenario: Scenario) -> Array:
+        """The communication events that a scenario speeds up."""
+        joined, comms = self.joined, self.joined.run.tables.comms
+        if scenario.kind == "op":
+            rows: Array = comms.op == OPS.index(scenario.target)
+            known = [OPS[op] for op in np.unique(comms.op).tolist()]
+        elif scenario.kind == "group":
+            rows = joined.groups.test(scenario.target.__eq__) | joined.roles.test(scenario.target.__eq__)
+            known = [*joined.roles.compact().values, *joined.groups.compact().values]
+        else:
+            return np.ones(len(comms), bool)
+        if not rows.any():
+            listed = shorten(", ".join(known[:12]), 120) or "none"
+            raise CommscopeError(f"--what-if: this run has no {scenario.kind} {scenario.target}; it has {listed}")
+        return rows
+
+    def of(self, scenario: Scenario) -> Change | None:
+        """None if the run cannot answer it."""
+        ranks = self.joined.run.ranks
+        if scenario.kind == "rank" and int(scenario.target) not in ranks:
+            raise CommscopeError(
+                f"--what-if: rank {scenario.target} has no trace; choose from {number_list(ranks.tolist())}"
+            )
+        if not self.joined.run.exposed_ranks:
+            return None
+        if scenario.kind not in ("level", "rank"):
+            return self.faster(self.chosen(scenario), np.inf if scenario.kind == "hide-comm" else scenario.factor)
+        if self.blame is None:
+            return None
+        if scenario.kind == "level":
+            return self.levelled(self.blame)
+        return self.fixed(self.blame, int(np.searchsorted(ranks, int(scenario.target))))
+
+    def record(self, scenario: Scenario, saving_ns: int | None) -> WhatIf:
+        run, caveat = self.joined.run, None
+        if saving_ns is None:
+            caveat = (
+                "It needs matched collectives on several ranks." if run.exposed_ranks else "It needs device timings."
+            )
+        elif scenario.kind not in ("level", "rank"):
+            if not self.joined.meetings.complete[self.joined.waits.meeting[self.chosen(scenario)]].all():
+                caveat = "At most: waiting for ranks with no trace counts as transfer here."
+        return WhatIf(
+            scenario=str(scenario),
+            description=scenario.describe(),
+            saving_ns=saving_ns,
+            saving_fraction=ratio(saving_ns, run.window_ns),
+            caveat=caveat,
+        )
+
+
+def default_scenarios(joined: Joined, blame: Blame | None, top_op: str | None) -> Sequence[Scenario]:
+    if not (joined.run.exposed_ranks and top_op):
+        return []
+    ranks = [
+        Scenario("rank", str(joined.run.ranks[origin]))
+        for origin in (blame.origins[:3] if blame else ())
+        if origin >= 0
+    ]
+    return [*ranks, *([Scenario("level")] if blame else ()), Scenario("op", top_op, 2), Scenario("hide-comm")]
