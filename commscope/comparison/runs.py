@@ -1,0 +1,134 @@
+"""From the user's paths to runs, whether they are traces or saved results."""
+
+import glob
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from commscope.comparison.steady import SteadySteps, steady_steps
+from commscope.errors import CommscopeError, InputError
+from commscope.notes import Note, warning
+from commscope.output import check_outputs
+from commscope.request import Progress, Request
+from commscope.schema import Document
+from commscope.stored import open_result
+
+_READING_OPTIONS = ("steps", "ranks", "step_marker", "comm", "compute")
+
+
+@dataclass(frozen=True)
+class NamedRun:
+    name: str
+    document: Document
+    saved: bool = False
+
+    @cached_property
+    def steady(self) -> SteadySteps:
+        return steady_steps(self.document.steps)
+
+    @cached_property
+    def ranks(self) -> frozenset[int]:
+        """Those with a timeline. A log may list many more."""
+        timed = frozenset(rank.rank for rank in self.document.ranks if rank.window_ns is not None)
+        return timed or frozenset(rank.rank for rank in self.document.ranks)
+
+    @cached_property
+    def _roles(self) -> dict[str | None, str]:
+        return {row.group: row.role for row in self.document.groups if row.role}
+
+    def flow_label(self, op: str, group: str | None) -> str:
+        """Such as `all_reduce in group 4 (tp)`."""
+        op = "an unnamed operation" if op == "unknown" else op
+        if group is None:
+            return op
+        if "groups" in group.split():  # several, taken together
+            return f"{op} in {group}"
+        role = self._roles.get(group, "")
+        return f"{op} in group {group}" + ("" if role in group.lower() else f" ({role})")
+
+    @property
+    def has_markers(self) -> bool:
+        return any(step.step is not None for step in self.document.steps)
+
+
+def open_runs(
+    path: str, request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
+) -> list[NamedRun]:
+    """One run, unless `path` is a folder or a glob that holds nothing but saved results."""
+    if not path:
+        raise CommscopeError("a path is empty; give a trace, a folder of traces or a saved result")
+    if path == "-" or Path(path).is_fifo():
+        return [_from_pipe(path, request, progress)]
+    if saved := _saved_runs(path):
+        check_outputs(outputs, [run.name for run in saved])
+        return saved
+    return [NamedRun(path, _analyze(path, request, progress, outputs))]
+
+
+def open_run(
+    path: str, request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
+) -> NamedRun:
+    run, *others = open_runs(path, request, progress, outputs)
+    if others:
+        raise InputError(path, f"holds {len(others) + 1} saved results; name one of them")
+    return run
+
+
+def unapplied_options(runs: Sequence[NamedRun], options: Mapping[str, object]) -> list[Note]:
+    """A saved result cannot be read another way. That is worth a note, or an error if there is no trace to read."""
+    given = [name for name in _READING_OPTIONS if options.get(name) not in (None, (), [])]
+    flags, saved = ", ".join(f"--{name.replace('_', '-')}" for name in given), [run for run in runs if run.saved]
+    if not (given and saved):
+        return []
+    if len(saved) == len(runs):
+        raise CommscopeError(f"{flags}: applies to traces, not to saved results; give it to `analyze` when you save")
+    return [warning("saved_as_is", f"{flags} did not apply to {saved[0].name}; it must have been saved with the same.")]
+
+
+def _analyze(path: str, request: Request, progress: Progress | None, outputs: Sequence[str | None]) -> Document:
+    from commscope.pipeline import analyze_paths
+
+    return analyze_paths([path], request, progress, outputs).document
+
+
+def _saved_runs(path: str) -> list[NamedRun]:
+    pattern = os.path.join(glob.escape(path), "*") if os.path.isdir(path) else os.path.expanduser(path)
+    names = [path] if os.path.isfile(path) else sorted(glob.glob(pattern, recursive=True))
+    runs, errors = [], []
+    for name in names:
+        if name != path and name.lower().endswith((".md", ".html")):
+            continue
+        try:
+            document = open_result(Path(name), name) if os.path.isfile(name) else None
+        except InputError as error:  # among traces, it would only be a stray
+            errors.append(error)
+            continue
+        if document is None:
+            return []
+        runs.append(NamedRun(name, document, saved=True))
+    if errors:
+        raise errors[0]
+    return runs
+
+
+def _from_pipe(path: str, request: Request, progress: Progress | None) -> NamedRun:
+    """Such as `<(git show main:baseline.json)`. A pipe can be read only once, so it is copied before a look."""
+    name = "standard input" if path == "-" else path
+    with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
+        copy = Path(scratch) / "input"
+        with (
+            open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as pipe,
+            copy.open("wb") as to,
+        ):
+            shutil.copyfileobj(pipe, to)
+        if document := open_result(copy, name):
+            return NamedRun(name, document, saved=True)
+        try:
+            return NamedRun(name, _analyze(str(copy), request, progress, ()))
+        except InputError as error:
+            raise InputError(name, error.cause) from None

@@ -1,0 +1,1 @@
+"""The CI gate: limits, the checks against them, and one verdict."""

@@ -1,0 +1,98 @@
+"""How much a figure changed between two sets of runs, and how sure that is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+Series = Sequence[float]
+"""One run: a figure for each of its steps."""
+
+# Student's t at 95%, one-sided, by degrees of freedom; between entries the larger holds. One degree gets the value
+# for two: at its own 6.3, a second baseline would make the gate miss regressions that one baseline catches.
+_T_95 = {1: 2.920, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 8: 1.860, 10: 1.812, 15: 1.753, 30: 1.697, 120: 1.658}
+_USUAL_NOISE = 0.01
+_BORROWED_DEGREES = 4
+_LEAST_PAIRED_STEPS = 4
+_PATTERN_LEFT = 0.1  # the share of variance that pairing may leave, for two runs to have one pattern
+
+
+@dataclass(frozen=True)
+class Estimate:
+    base: float
+    new: float
+    interval: tuple[float, float] | None  # of the change; None if there is nothing to measure noise by
+
+    @property
+    def change(self) -> float:
+        return self.new - self.base
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """The change's variance is `variance` times `weight`, plus `extra`."""
+
+    variance: float
+    degrees: int
+    weight: float
+    extra: float = 0.0
+
+
+def estimate_change(base: Sequence[Series], new: Sequence[Series]) -> Estimate:
+    """The difference of the means of run means. Each end of the interval is a one-sided 95% bound."""
+    old, now = fmean(map(fmean, base)), fmean(map(fmean, new))
+    if base == new:
+        return Estimate(old, now, (0.0, 0.0))
+    noise = _between_steps(base[0], new[0]) if len(base) == len(new) == 1 else _between_runs(base, new)
+    if noise is None:
+        return Estimate(old, now, None)
+    # A few values can show far more noise than there is, which would leave unchanged code inconclusive. So the upper
+    # end leans on the usual noise. The lower end, which fails a build, takes no such liberty.
+    usual = min(noise.variance, (_USUAL_NOISE * old) ** 2)
+    degrees = noise.degrees + _BORROWED_DEGREES
+    tempered = (noise.degrees * noise.variance + _BORROWED_DEGREES * usual) / degrees
+    below = _t(noise.degrees) * math.sqrt(noise.variance * noise.weight + noise.extra)
+    above = _t(degrees) * math.sqrt(tempered * noise.weight + noise.extra)
+    return Estimate(old, now, (now - old - below, now - old + above))
+
+
+def _t(degrees: int) -> float:
+    return _T_95[max(known for known in _T_95 if known <= degrees)]
+
+
+def _squares(values: Series) -> float:
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values)
+
+
+def _pooled(base: Series, new: Series, extra: float = 0.0) -> _Noise | None:
+    degrees = len(base) + len(new) - 2
+    if not degrees:
+        return None
+    return _Noise((_squares(base) + _squares(new)) / degrees, degrees, 1 / len(base) + 1 / len(new), extra)
+
+
+def _between_steps(base: Series, new: Series) -> _Noise | None:
+    noise = _pooled(base, new)
+    if noise and len(base) == len(new) >= _LEAST_PAIRED_STEPS and any(base):
+        # Steps that differ by design, as with gradient accumulation, differ alike in both runs. That is not noise.
+        scale = sum(new) / sum(base)
+        left = _squares([after - scale * before for before, after in zip(base, new, strict=True)]) / (len(base) - 1)
+        if left < _PATTERN_LEFT * 2 * noise.variance:
+            return _Noise(left, len(base) - 1, 1 / len(base))
+    if noise and min(len(base), len(new)) > 1:
+        # Pooling would understate the noise of a short, unsteady run beside a long, steady one.
+        apart = _error_variance(base) + _error_variance(new)
+        return _Noise(noise.variance, noise.degrees, noise.weight, max(apart - noise.variance * noise.weight, 0))
+    return noise
+
+
+def _error_variance(steps: Series) -> float:
+    return _squares(steps) / (len(steps) - 1) / len(steps) if len(steps) > 1 else 0.0
+
+
+def _between_runs(base: Sequence[Series], new: Sequence[Series]) -> _Noise | None:
+    """A lone run is taken to vary as the other side's runs do, and by more if its own steps are less steady."""
+    few, many = sorted((base, new), key=len)
+    extra = max(_error_variance(few[0]) - fmean(map(_error_variance, many)), 0) if len(few) == 1 else 0.0
+    return _pooled([fmean(run) for run in base], [fmean(run) for run in new], extra)

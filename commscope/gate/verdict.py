@@ -1,0 +1,86 @@
+"""All checks, and the one verdict that they come to."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from commscope.comparison import likeness
+from commscope.comparison.mean_step import mean_step, phase_mix, shared_phases
+from commscope.comparison.movements import main_movements, movements
+from commscope.comparison.runs import NamedRun
+from commscope.gate import doubts
+from commscope.gate.budgets import budget_checks
+from commscope.gate.limits import Limits
+from commscope.gate.regression import regression_checks
+from commscope.gate.schema import Check, Report, Verdict
+from commscope.notes import Note, info, warning
+from commscope.units import number_list, plural
+
+
+def judge(
+    runs: Sequence[NamedRun], baselines: Sequence[NamedRun], limits: Limits, notes: Sequence[Note] = ()
+) -> Report:
+    """Each check has already given way to the doubts that could change it, so any failure that is left is definite."""
+    checks, notes = budget_checks(runs, limits), list(notes)
+    compared = bool(baselines) and limits.max_regression is not None
+    if baselines and limits.max_regression is not None:
+        more_checks, more_notes = regression_checks(baselines, runs, limits.max_regression, limits.min_change_ns)
+        checks, notes = checks + more_checks, notes + more_notes
+    elif baselines:
+        checks = _with_movements(checks, baselines, runs, limits)
+        notes.append(warning("no_regression_check", "The baseline sets no limit by itself; add --max-regression."))
+    elif limits.max_regression is not None:
+        notes.append(warning("no_regression_check", "The config's max_regression was not judged; add --baseline."))
+    used = [*baselines, *runs] if compared else runs
+    reasons = " ".join(reason for check in checks for reason in check.reasons)
+    notes += [note for note in likeness.carried_warnings(used) if note.message.partition(": ")[2] not in reasons]
+    if any(check.unit == "ns" and check.name != "straggler_p99" for check in checks):
+        notes += likeness.step_notes(used, compared)
+    verdicts = {check.verdict for check in checks}
+    verdict: Verdict = "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
+    return Report(
+        verdict=verdict,
+        headline=_headline(verdict, checks),
+        runs=[run.name for run in runs],
+        baselines=[run.name for run in baselines],
+        checks=checks,
+        notes=sorted([*notes, *_rank_notes(runs)], key=lambda note: note.severity != "warning"),
+    )
+
+
+def _with_movements(
+    checks: list[Check], baselines: Sequence[NamedRun], runs: Sequence[NamedRun], limits: Limits
+) -> list[Check]:
+    """With no regression check to say what moved since the baseline, a broken budget on exposure says it."""
+    everyone = [*baselines, *runs]
+    phases = shared_phases(everyone)
+    if not phases or doubts.either_way(everyone) or any(likeness.differences(runs[0], run) for run in everyone):
+        return checks
+    mix = phase_mix(baselines, phases)
+    rows = main_movements(movements(mean_step(baselines, mix), mean_step(runs, mix)), 1)
+    moved = [row for row in rows if (row.change_ns or 0) >= limits.min_change_ns]
+    return [
+        replace(check, moved=moved)
+        if check.verdict == "fail" and check.name in ("exposed_fraction", "exposed_comm")
+        else check
+        for check in checks
+    ]
+
+
+def _rank_notes(runs: Sequence[NamedRun]) -> list[Note]:
+    if len({run.ranks for run in runs}) > 1:
+        message = "The runs hold different ranks. Each argument is a run of its own: give one run's ranks as a folder."
+        return [warning("other_ranks", message)]
+    ranks, world = runs[0].ranks, runs[0].document.run.world_size or 0
+    if 0 < len(ranks) < world:
+        listed = f"rank{'s' * (len(ranks) > 1)} {number_list(ranks)}"
+        return [info("missing_ranks", f"Judged on {listed} of a job of {world:,}.", world - len(ranks))]
+    return []
+
+
+def _headline(verdict: Verdict, checks: list[Check]) -> str:
+    if verdict == "pass":
+        return f"{plural(len(checks), 'check')} passed."
+    labels = [check.label for check in checks if check.verdict == verdict]
+    outcome = "failed" if verdict == "fail" else "could not be decided"
+    return f"{len(labels)} of {plural(len(checks), 'check')} {outcome}: {'; '.join(labels)}."
