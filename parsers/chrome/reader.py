@@ -4,10 +4,13 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
+from commscope.notes import Note
 from commscope.options import ReadOptions
+from commscope.parsers.ascend.lanes import is_ascend
 from commscope.parsers.chrome.container import read_spans
 from commscope.parsers.chrome.kineto import is_kineto, read_kineto
 from commscope.parsers.chrome.plain import read_plain
+from commscope.parsers.chrome.spans import Spans
 from commscope.parsers.chrome.xla import is_xla, read_xla
 from commscope.parsers.sources import File, Source
 from commscope.trace import Trace
@@ -20,6 +23,14 @@ def claim(files: Sequence[File]) -> list[Source]:
 
 def read(source: Source, options: ReadOptions) -> Trace:
     spans, notes = read_spans(source.files[0].path, source.label, options.jobs)
+    if is_ascend(spans):
+        from commscope.parsers.ascend.profile import read_lone_timeline
+
+        return read_lone_timeline(source.files[0], spans, notes, options)
+    return read_dialect(spans, notes, options)
+
+
+def read_dialect(spans: Spans, notes: list[Note], options: ReadOptions) -> Trace:
     dialect = read_xla if is_xla(spans) else read_kineto if is_kineto(spans) else read_plain
     trace = dialect(spans, options)
     return Trace(dataclasses.replace(trace.header, notes=[*notes, *trace.header.notes]), trace.events)

@@ -1,0 +1,1 @@
+"""Huawei Ascend profiles: the exports of torch_npu, MindSpore and msprof."""

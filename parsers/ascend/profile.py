@@ -1,0 +1,150 @@
+"""Reads a rank's profile from the richest of its files that can be read."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from commscope.errors import InputError
+from commscope.notes import Note, warning
+from commscope.options import ReadOptions
+from commscope.parsers.ascend import summaries
+from commscope.parsers.ascend.assemble import Extras, assemble
+from commscope.parsers.ascend.database import read_database
+from commscope.parsers.ascend.lanes import is_ascend
+from commscope.parsers.ascend.layout import WITH_EVENTS, Role, slice_number
+from commscope.parsers.ascend.metadata import left_out, read_metadata
+from commscope.parsers.ascend.reader import Profile
+from commscope.parsers.ascend.recording import Recording
+from commscope.parsers.ascend.tables import read_kernels, read_step_totals
+from commscope.parsers.ascend.timeline import load_timeline, read_timeline
+from commscope.parsers.chrome.reader import read_dialect
+from commscope.parsers.chrome.spans import Spans
+from commscope.parsers.sources import File
+from commscope.trace import Trace
+
+T = TypeVar("T")
+
+_NOT_EXPORTED = (
+    "holds no exported Ascend timeline, database or kernel table; give the rank's whole folder, "
+    "after running torch_npu.profiler.profiler.analyse or `msprof --export=on` on it"
+)
+
+
+class _OtherDialect(Exception):
+    """A file that only has the name of an Ascend timeline."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+
+def read_lone_timeline(file: File, spans: Spans, notes: list[Note], options: ReadOptions) -> Trace:
+    return assemble(read_timeline(spans, notes, options), read_metadata(file.path), Extras(file.path.name), options)
+
+
+def read_profile(profile: Profile, options: ReadOptions) -> Trace:
+    try:
+        recording, file, failed = _read_best(profile, options)
+    except _OtherDialect as other:
+        return other.trace
+    notes = [
+        warning("ascend_fallback", f"Read {file.path.name} instead of {Path(error.source).name}, which {error.cause}.")
+        for error in failed
+    ]
+    extras = _extras(profile, recording, {file.label, *(error.source for error in failed)}, notes)
+    recording = dataclasses.replace(recording, notes=[*recording.notes, *notes])
+    return assemble(recording, read_metadata(file.path), extras, options)
+
+
+def _inputs(profile: Profile) -> Iterator[tuple[Role, list[File]]]:
+    """Each file, or set of slices, that tells the whole story by itself. Of repeated exports, the newest leads."""
+    for role in WITH_EVENTS:
+        files = sorted(profile.having(role), key=lambda file: (_stamp(file), -len(file.path.name)), reverse=True)
+        slices = {number: file for file in reversed(files) if (number := slice_number(file.path.name)) is not None}
+        inputs = [[file] for file in files if slice_number(file.path.name) is None]
+        inputs += [[slices[number] for number in sorted(slices)]] if slices else []
+        for chosen in sorted(inputs, key=lambda same: max(map(_stamp, same)), reverse=True):
+            yield role, chosen
+
+
+def _stamp(file: File) -> str:
+    match = re.search(r"\d{14}", file.path.name)
+    return match[0] if match else "9"  # the framework's export has none, and is richer than msprof's
+
+
+def _read_best(profile: Profile, options: ReadOptions) -> tuple[Recording, File, list[InputError]]:
+    """An input with flaws is used only if no later one that covers as much is whole."""
+    failed: list[InputError] = []
+    flawed: tuple[Recording, File] | None = None
+    for role, files in _inputs(profile):
+        if flawed and _has_events(flawed[0]) and role in (Role.OPERATIONS, Role.ANALYSIS):
+            break
+        try:
+            recording = _read(profile, role, files, options)
+        except InputError as error:
+            failed.append(error)
+            continue
+        if flaw := _flaw(recording):
+            flawed = flawed or (recording, files[0])
+            failed.append(InputError(files[0].label, flaw))
+        else:
+            return recording, files[0], failed
+    if flawed:
+        return *flawed, [error for error in failed if error.source != flawed[1].label]
+    raise failed[0] if failed else InputError(profile.label, _NOT_EXPORTED)
+
+
+def _has_events(recording: Recording) -> bool:
+    return bool(len(recording.tasks) or len(recording.operations))
+
+
+def _flaw(recording: Recording) -> str | None:
+    if recording.is_cut_short:
+        return "is cut short"
+    return None if _has_events(recording) else "has no device work"
+
+
+def _read(profile: Profile, role: Role, files: Sequence[File], options: ReadOptions) -> Recording:
+    if role == Role.DATABASE:
+        return read_database(files[0], options)
+    if role == Role.KERNELS:
+        recording = read_kernels(files)
+    elif role == Role.TIMELINE:
+        spans, notes = load_timeline(files, options)
+        if len(profile.files) == 1 and not is_ascend(spans) and "Python" not in spans.process_names.values():
+            raise _OtherDialect(read_dialect(spans, notes, options))
+        recording = read_timeline(spans, notes, options)
+    else:
+        return summaries.read_operations(files[0], role)
+    numbers = [number for file in files if (number := slice_number(file.path.name)) is not None]
+    missing = max(numbers, default=-1) + 1 - len(numbers)
+    message = f"Slices of {files[0].path.name} are missing, and so is what they held from every figure."
+    recording.notes.append(warning("truncated", message, missing))
+    return recording
+
+
+def _extras(profile: Profile, recording: Recording, tried: set[str], notes: list[Note]) -> Extras:
+    def first(*readers: tuple[Role, Callable[[File], T]]) -> T | None:
+        for role, read in readers:
+            for file in profile.having(role):
+                try:
+                    if found := read(file):
+                        return found
+                except InputError as error:
+                    if file.label not in tried:
+                        notes.append(left_out(error))
+                        tried.add(file.label)
+        return None
+
+    ids = totals = None
+    if (recording.operations.group.codes < 0).any():
+        ids = first(*((r, partial(summaries.read_group_ids, role=r)) for r in (Role.OPERATIONS, Role.ANALYSIS)))
+    if recording.coverage == "full" and not recording.totals:
+        totals = first((Role.TOTALS, read_step_totals), (Role.ANALYSIS, summaries.read_step_totals))
+    transfers = first(
+        *((role, partial(summaries.read_transfers, role=role, notes=notes)) for role in (Role.MATRIX, Role.ANALYSIS))
+    )
+    return Extras(os.path.basename(profile.label), profile.short_groups, ids or (), transfers or (), totals or {})

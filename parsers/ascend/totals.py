@@ -1,0 +1,76 @@
+"""Checks our totals against the vendor's, and says why where they differ."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from commscope import units
+from commscope.arrays import Array
+from commscope.events import Events
+from commscope.intervals import Cover
+from commscope.notes import Note, info, warning
+from commscope.parsers.ascend.recording import Totals
+from commscope.steps import assign_steps
+from commscope.vocabulary import COMM, COMPUTE, FUSED, HOST
+
+_TOLERANCE_NS = 1000
+_NAMES = ("compute", "communication", "exposed communication")
+_REASONS = {
+    "moe-dispatch": "MoE dispatch and combine kernels are all-to-all, which the vendor books as compute",
+    "moe-combine": "MoE dispatch and combine kernels are all-to-all, which the vendor books as compute",
+    "ascend-mc2": "MC2 kernels are fused, which the vendor books as compute",
+    "ascend-fill": "memset counts as compute, which the vendor leaves out",
+}
+
+
+def compare_totals(events: Events, vendor: Totals, who: str, was_damaged: bool) -> list[Note]:
+    """`events` are one device's, with `timeline` 0."""
+    work = events.take(events.kind < HOST)
+    ours = _totals(work, work.kind)
+    tolerance = _TOLERANCE_NS + len(work)  # each interval is rounded to a nanosecond
+
+    def agrees(totals: Totals) -> bool:
+        return all(abs(mine - theirs) <= tolerance for mine, theirs in zip(totals, vendor, strict=True))
+
+    if agrees(ours):
+        return []
+    figures = "; ".join(
+        f"{name} is {units.duration(abs(mine - theirs))} {'more' if mine > theirs else 'less'}"
+        for name, mine, theirs in zip(_NAMES, ours, vendor, strict=True)
+        if abs(mine - theirs) > tolerance
+    )
+    opening = f"Against the vendor's totals for {who}, {figures}"
+    # The reasons are proved, not guessed: with them undone, the totals must agree.
+    booked = _vendor_kinds(work)
+    rules = work.rule[booked != work.kind].compact().values
+    reasons = list(dict.fromkeys(_REASONS.get(rule, "your own rules reclassify kernels") for rule in rules))
+    if agrees(_totals(work, booked)):
+        return [info("vendor_totals", f"{opening}, because {_joined(reasons)}.")]
+    in_step = assign_steps(events, 1, None)[0].step[events.kind < HOST] >= 0
+    if in_step.any() and agrees(_totals(work.take(in_step), booked[in_step])):
+        reasons.append("the vendor leaves out work outside every step")
+        return [info("vendor_totals", f"{opening}, because {_joined(reasons)}.")]
+    cause = (
+        "probably because events were lost or repaired"
+        if was_damaged
+        else f"which is {'only partly' if reasons else 'not'} explained{': ' * bool(reasons)}{_joined(reasons)}. "
+        "Check that the files are whole and of one capture"
+    )
+    return [warning("vendor_totals", f"{opening}, {cause}.")]
+
+
+def _joined(reasons: Sequence[str]) -> str:
+    return ", and ".join(reasons)
+
+
+def _vendor_kinds(work: Events) -> Array:
+    """To the vendor, every kernel computes that is not one of HCCL's."""
+    is_operation = work.name.test(lambda name: name.startswith("hcom_"))
+    reclassified = (work.kind == FUSED) | work.rule.test(lambda rule: not rule.startswith("ascend-") and rule != "copy")
+    kind = np.where(reclassified, np.where(is_operation, COMM, COMPUTE), work.kind)
+    return np.where(work.rule.test("ascend-fill".__eq__), HOST, kind)
+
+
+def _totals(work: Events, kind: Array) -> Totals:
+    compute, fused, comm = (Cover.of(work.start_ns[kind == k], work.end_ns[kind == k]) for k in (COMPUTE, FUSED, COMM))
+    return Totals(*(int((cover.ends - cover.starts).sum()) for cover in (compute, comm, comm - (compute | fused))))
