@@ -1,46 +1,148 @@
 """From the user's paths to sources."""
 
+from __future__ import annotations
+
 import glob
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from commscope.errors import CommscopeError, InputError, NotATrace
-from commscope.parsers.bytestream import ByteStream
-from commscope.parsers.sources import FORMATS, HEAD_BYTES, File, Source, load_format
+from commscope.parsers.bytestream import BLOCK_BYTES, ByteStream
+from commscope.parsers.sources import FORMATS, HEAD_BYTES, File, Format, Source, load_format
+
+if TYPE_CHECKING:
+    from commscope.parsers.archives import Unpacker
+
+STDIN = "-"
+MOST_ARCHIVE_DEPTH = 4
 
 _NOT_TRACES = (
     (rb"\s*\Z", "is empty; check that the profiler finished writing it"),
     (rb"version https://git-lfs", "is a Git LFS pointer, not the trace; run `git lfs pull`"),
     (rb"(?i)\s*<(!doctype html|html|head|body)", "is an HTML web page, not a trace; download the raw file"),
+    (rb"7z\xbc\xaf|Rar!|\x04\x22\x4d\x18", "is packed with 7-Zip, RAR or LZ4; unpack it, and give what it holds"),
+    (rb"(?s)PK.*\b(xl/|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0", "is a spreadsheet; save it as CSV"),
 )
+_PACKINGS = (
+    ("zip", re.compile(rb"PK(\x03\x04|\x05\x06)")),
+    ("tar", re.compile(rb"(?s).{257}ustar[\0 ]")),
+    ("bzip2", re.compile(rb"BZh[1-9]")),
+    ("xz", re.compile(rb"\xfd7zXZ\0")),
+)
+_SAVED_RESULT = re.compile(rb'\s*\{\s*"(schema_version|verdict|clocks)"')
+_REPORT = re.compile(rb'(?is)\s*<!doctype html.{0,2000}?(<title>[^<]*commscope|content="commscope)')
 
 
 @dataclass(frozen=True)
 class Discovery:
     sources: list[Source]
     refused: list[tuple[File, InputError]]  # files that no format can read
+    archives: list[File]
+
+    @property
+    def inputs(self) -> list[Path]:
+        """All that must not be written to: traces, read or not, and the archives that held them."""
+        lost = (file for file, error in self.refused if file.named or not isinstance(error, NotATrace))
+        claimed = (file for source in self.sources for file in source.files)
+        return [file.path for file in chain(claimed, self.archives, lost)]
 
 
 def discover(paths: Sequence[str | os.PathLike[str]], scratch: Path) -> Discovery:
     """`scratch` is a folder, kept until the sources are read, for what must be unpacked."""
-    files, refused = [], []
+    found, files = Discovery([], [], []), []
     for file in _distinct(file for path in paths for file in _expand(os.fspath(path))):
-        try:
-            files.append(File(file.path, file.label, file.named, _head(file)))
-        except InputError as error:
-            refused.append((file, error))
-    sources: list[Source] = []
+        files += _open(_spooled(file, scratch), scratch, found)
     for module in FORMATS:
         if files:
-            claimed = load_format(module).claim(files)
-            taken = {file.path for source in claimed for file in source.files}
-            files = [file for file in files if file.path not in taken]
-            sources += claimed
-    refused += [(file, _why_not(file)) for file in files]
-    return Discovery(sorted(sources, key=lambda source: _natural(source.label)), refused)
+            files = _offer(load_format(module), files, found)
+    found.refused.extend((file, _why_not(file)) for file in files)
+    found.sources.sort(key=lambda source: _natural(source.label))
+    return found
+
+
+def _offer(format_: Format, files: list[File], found: Discovery) -> list[File]:
+    """Returns the files that the format leaves. One that it refuses on sight does not stop the others."""
+    while True:
+        try:
+            claimed = format_.claim(files)
+            break
+        except InputError as error:
+            culprit = next((file for file in files if error.source in (file.label, str(file.path))), None)
+            if culprit is None:
+                raise
+            found.refused.append((culprit, error))
+            files = [file for file in files if file is not culprit]
+    found.sources.extend(claimed)
+    taken = {file.path for source in claimed for file in source.files}
+    return [file for file in files if file.path not in taken]
+
+
+def _open(file: File, scratch: Path, found: Discovery, unpacker: Unpacker | None = None, depth: int = 0) -> list[File]:
+    """The file with its head, or the files in it."""
+    try:
+        file = replace(file, head=_head(file))
+        packing = _packing(file)
+        if packing is None:
+            return [file] if _is_foreign(file, found) else []
+        if depth == MOST_ARCHIVE_DEPTH:
+            raise InputError(file.label, f"lies {depth} archives deep, which is the limit; unpack it yourself")
+        from commscope.parsers.archives import Unpacker
+
+        found.archives.append(file)
+        unpacker = unpacker or Unpacker(file, scratch)
+        members, errors = unpacker.unpack(file, packing)
+    except InputError as error:
+        found.refused.append((file, error))
+        return []
+    found.refused.extend((file, error) for error in errors)
+    return [inner for member in members for inner in _open(member, scratch, found, unpacker, depth + 1)]
+
+
+def _packing(file: File) -> str | None:
+    packing = next((name for name, magic in _PACKINGS if magic.match(file.head)), None)
+    # Checkpoints, wheels and spreadsheets are zip files too, and can be huge.
+    is_other_zip = not file.named or re.search(rb"/data\.pkl|\bxl/|^.{30}mimetype", file.head[:4096], re.DOTALL)
+    return None if packing == "zip" and is_other_zip and not file.label.lower().endswith(".zip") else packing
+
+
+def _is_foreign(file: File, found: Discovery) -> bool:
+    """False for what commscope wrote itself, which often lies beside the traces."""
+    if _SAVED_RESULT.match(file.head) and re.search(rb'"(verdict|summary|clocks)"', file.head):
+        if b'"traceEvents"' in file.head:
+            return True
+        cause = "is a saved result, not a trace; give the traces, or use it with `commscope gate` or `commscope diff`"
+    elif _REPORT.match(file.head):
+        # Even by name it is a stray: a shell's * takes in the report of the last run.
+        file, cause = replace(file, named=False), "is a commscope report; open it in a browser"
+    else:
+        return True
+    found.refused.append((file, NotATrace(file.label, cause)))
+    return False
+
+
+def _spooled(file: File, scratch: Path) -> File:
+    """A pipe can be read once, and by this process only, so it is copied to a file."""
+    is_stdin = file.label == STDIN
+    if not (is_stdin or file.label.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/")) or file.path.is_fifo()):
+        return file
+    from commscope.parsers.archives import write_scratch
+
+    label = "standard input" if is_stdin else file.label
+    try:
+        with open(0 if is_stdin else file.path, "rb", closefd=not is_stdin) as stream:
+            if stream.isatty():
+                raise CommscopeError(f"{label}: is a terminal; pipe a trace into it, or give a path")
+            copy = Path(tempfile.mkdtemp(dir=scratch), "piped")
+            write_scratch(copy, iter(lambda: stream.read(BLOCK_BYTES), b""), label)
+    except OSError as error:
+        raise CommscopeError(f"{label}: cannot be read ({error.strerror}); give the trace as a file") from None
+    return File(copy, label, named=True)
 
 
 def _natural(text: str) -> list[tuple[int, str]]:
@@ -49,12 +151,12 @@ def _natural(text: str) -> list[tuple[int, str]]:
 
 
 def _expand(text: str) -> Iterator[File]:
-    named = os.path.exists(text)
+    named = text == STDIN or os.path.exists(text)
     matches = [text] if named else sorted(glob.glob(os.path.expanduser(text), recursive=True))
     if not matches:
         raise CommscopeError(f"{text}: no such file or folder; check the path")
     for match in matches:
-        if os.path.isdir(match):
+        if match != STDIN and os.path.isdir(match):
             yield from _walk(match)
         else:
             yield File(Path(match), match, named)
@@ -91,6 +193,8 @@ def _why_not(file: File) -> InputError:
     for pattern, cause in _NOT_TRACES:
         if re.match(pattern, file.head):
             # Under a trace's name, it stands for a rank that is lost.
-            lost = re.search(r"\.(json|gz|zst|sqlite|db|parquet)$", file.label)
+            lost = re.search(r"\.(json|gz|zst|bz2|xz|zip|tar|tgz|sqlite|db|parquet|pftrace)$", file.label)
             return (InputError if lost else NotATrace)(file.label, cause)
+    if file.label.endswith(".xplane.pb"):
+        return NotATrace(file.label, "is an XPlane profile; give the .trace.json.gz that JAX wrote beside it")
     return NotATrace(file.label, "is not a trace in any format that commscope recognises; see docs/inputs.md")
