@@ -78,7 +78,7 @@ def origin(postmortem: Postmortem) -> list[Part]:
         hops.append(f"And {units.plural(rest, 'more link')}.")
     title = "What took longer" + (f" on rank {culprit.rank}" if culprit and culprit.rank is not None else "")
     evidence = evidence_table(title, culprit.evidence if culprit else postmortem.evidence)
-    return present(pair(evidence, Items("The chain of waits, from its origin", hops, "chain") if hops else None))
+    return present(evidence, Items("The chain of waits, from its origin", hops, "chain") if hops else None)
 
 
 def _hop(hop: Hop) -> str:

@@ -43,7 +43,7 @@ def _figures(stragglers: Stragglers) -> Figures | None:
     if stragglers.slowdown is not None:
         figures.append(Figure("Slowdown", tables.times(stragglers.slowdown), "Against a replay with no stragglers."))
     if stragglers.tail_ratio is not None:
-        detail = f"Maximum {tables.times(stragglers.tail_max)}, n = {stragglers.tail_n:,}."
+        detail = f"Maximum {tables.times(stragglers.tail_max)}, {tables.sample_size(stragglers.tail_n)}."
         figures.append(Figure("Tail ratio", tables.times(stragglers.tail_ratio), f"{detail} Well tuned: under 1.05."))
     if stragglers.matched:
         detail = f"{units.plural(stragglers.unmatched, 'event')} found no partner." if stragglers.unmatched else ""

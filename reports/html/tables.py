@@ -65,9 +65,13 @@ def signed(ns: float | None) -> str:
     return ("+" if ns and ns > 0 else "") + units.duration(ns)
 
 
+def sample_size(n: int) -> str:
+    return f"n = {n:,}".replace(" ", "\N{NO-BREAK SPACE}")
+
+
 def spread(times: Distribution) -> str:
     """What goes with a P99."""
-    return f"P50 {units.duration(times.p50)}, maximum {units.duration(times.max)}, n = {times.n:,}."
+    return f"P50 {units.duration(times.p50)}, maximum {units.duration(times.max)}, {sample_size(times.n)}."
 
 
 def largest(rows: Sequence[Row], get: Getter, most: int | None = None) -> list[Row]:

@@ -1,0 +1,142 @@
+"""An analysis with every section filled, written out by hand. Every field that can hold a trace's text holds `text`."""
+
+from commscope import schema as s
+from commscope import visuals as v
+from commscope.notes import info, warning
+
+MS = 1_000_000
+CULPRIT = 1
+
+
+def times(compute_ms, wait_ms, steps=1):
+    """With 2 ms of transfer, 1 ms idle and as much communication hidden as exposed."""
+    compute, wait, transfer, idle = (steps * ms * MS for ms in (compute_ms, wait_ms, 2, 1))
+    exposed, window = wait + transfer, compute + wait + transfer + idle
+    return {
+        "window_ns": window,
+        "compute_ns": compute,
+        "fused_ns": 0,
+        "exposed_comm_ns": exposed,
+        "exposed_copy_ns": 0,
+        "idle_ns": idle,
+        "comm_ns": 2 * exposed,
+        "exposed_fraction": exposed / window,
+        "overlap_fraction": 0.5,
+        "exposed_wait_ns": wait,
+        "exposed_transfer_ns": transfer,
+    }
+
+
+def postmortem(step, text):
+    return s.Postmortem(
+        step=100 + step,
+        step_index=step,
+        slow=True,
+        verdict=f"Step {100 + step} stalled in {text}.",
+        duration_ns=50 * MS,
+        typical_step=100,
+        typical_ns=20 * MS,
+        buckets=[s.Excess(name="exposed_comm", time_ns=35 * MS, typical_ns=5 * MS)],
+        ops=[s.Excess(name=text, time_ns=35 * MS, typical_ns=5 * MS)],
+        ranks=[s.Excess(name="rank 1", time_ns=48 * MS, typical_ns=18 * MS)],
+        culprit=culprit(CULPRIT, text),
+        chain=[s.Hop(op="all_reduce", group=text, late_rank=CULPRIT, waiting_ranks=[0], waiting=1, delay_ns=30 * MS)],
+    )
+
+
+def culprit(rank, text):
+    evidence = [s.Evidence(kind="host_span", name=text, time_ns=30 * MS, reference_ns=MS, reference=text)]
+    return s.Culprit(rank=rank, cost_ns=30 * MS, cause="host", host=text, group=text, saving_ns=MS, evidence=evidence)
+
+
+def view(step, stall_ms, text, pieces=1):
+    """Rank 1's host stalls after 14 ms of compute, while rank 0 waits in a collective."""
+    stall, piece = stall_ms * MS, 14 * MS // pieces
+    compute = [v.Span("compute", at * piece, piece, text) for at in range(pieces)]
+    waiting = [*compute, v.Span("exposed_comm", 14 * MS, stall + 2 * MS, text), v.Span("comm", 0, 16 * MS + stall)]
+    late = [*compute, v.Span("idle", 14 * MS, stall), v.Span("host", 14 * MS, stall, text)]
+    late.append(v.Span("exposed_comm", 14 * MS + stall, 2 * MS, text))
+    arrows = [v.Arrow(CULPRIT, 0, 14 * MS, 14 * MS + stall, text)] if step else []
+    return v.StepView(step, step == 0, [v.Lane(0, text, True, waiting), v.Lane(1, text, False, late)], arrows, 1000)
+
+
+def full_analysis(text="name", ranks=4, steps=6, slow=(2, 4), pieces=1):
+    """Steps are numbered from 100. A slow one takes 50 ms, and the others 20."""
+    traffic = {"count": 12, "comm_ns": 60 * MS, "exposed_wait_ns": MS, "exposed_transfer_ns": MS}
+    bins = [s.SizeBin(bytes=10**n, count=3, transfer_ns=MS, busbw_gb_s=10.0 * n) for n in (4, 6, 8)]
+    shares = [s.Share(name=text, comm_ns=MS, exposed_comm_ns=MS, exposed_wait_ns=0, exposed_transfer_ns=MS)]
+    links = [
+        s.LinkRate(source=rank, target=(rank + 1) % ranks, transport=text, bytes=10**9, busy_ns=MS, gb_s=20.0 + rank)
+        for rank in range(ranks)
+    ]
+    document = s.Document(
+        verdict=f"Rank 1 is late in {text}.",
+        run=s.RunInfo(world_size=ranks, devices=[text], formats=["kineto"], inputs=[text], input_count=ranks),
+        summary=s.Summary(**times(14, 3, steps), step_ns=20 * MS),
+        findings=[
+            s.Finding(code=code, message=f"{code} in {text}", cost_ns=MS, next_step=text)
+            for code in ("hang", "straggler", "slow_step", "exposed_h2d", "slow_link", "expert_imbalance", "novel")
+        ],
+        stragglers=s.Stragglers(
+            matched=12,
+            delay_ns=s.Distribution(n=12, p50=50_000, p99=30 * MS, max=30 * MS),
+            pattern="one_off",
+            slowdown=1.5,
+            culprits=[culprit(CULPRIT, text)],
+            shared=text,
+        ),
+        ranks=[s.Rank(rank=rank, host=text, **times(14, 3, steps)) for rank in range(ranks)],
+        steps=[
+            s.Step(step=100 + at, duration_ns=(17 + wait) * MS, slow=at in slow, **times(14, wait))
+            for at in range(steps)
+            for wait in [33 if at in slow else 3]
+        ],
+        ops=[
+            s.Op(op="all_gather", bytes=900_000, exposed_comm_ns=900_000, **traffic),
+            s.Op(op="all_reduce", bytes=None, exposed_comm_ns=20 * MS, **traffic),
+            s.Op(op="send", bytes=2 * 10**9, exposed_comm_ns=3 * MS, **traffic),
+        ],
+        groups=[s.GroupOp(op="send", group=text, role=text, algorithms=[text], **traffic) for _ in range(ranks)],
+        clocks=[s.Clock(rank=rank, offset_ns=rank, error_ns=1) for rank in range(ranks)],
+        copies=[s.Copies(rank=r, direction="h2d", count=1, bytes=1, busy_ns=1, exposed_ns=r) for r in range(ranks)],
+        what_if=[s.WhatIf(scenario=text, description=text, saving_ns=MS, saving_fraction=0.1, caveat=text)],
+        postmortems=[postmortem(step, text) for step in slow],
+        experts=s.Experts(
+            share=0.3, exposed_share=0.2, phases=[s.ExpertPhase(phase=text, comm_ns=MS, exposed_comm_ns=MS)]
+        ),
+        serving=s.Serving(
+            phases=[], prefills=[s.Prefill(step=1, tokens=9, duration_ns=MS, exposed_load_ns=1, exposed_comm_ns=1)]
+        ),
+        topology=s.Topology(
+            axes=shares,
+            reach=shares,
+            fits=[s.BandwidthFit(op="all_reduce", size=ranks, algorithm=text, reach=None, bins=bins)],
+            links=links,
+            slow=[s.SlowPath(name=text, ranks=[0, 1], factor=2.0, cost_ns=MS)],
+        ),
+        hang=s.Hang(
+            suspects=[CULPRIT],
+            message=f"Stuck in {text}",
+            op=text,
+            group=text,
+            waits=[s.HangWait(rank=rank, waits_for=[rank + 1], group=text) for rank in range(ranks)],
+            evidence=[text],
+        ),
+        notes=[
+            warning("start_skew", f"The profilers started apart in {text}."),
+            warning("truncated", f"{text} is cut short."),
+            info("repaired", f"{text} was repaired."),
+        ],
+    )
+    shown = range(min(steps, 100))
+    rows = [
+        v.HeatRow(rank, rank, 1, text, [5 * MS for _ in shown], [None for _ in shown], [rank * MS for _ in shown])
+        for rank in range(min(ranks, 100))
+    ]
+    visuals = v.Visuals(
+        views=[view(0, 3, text, pieces), *(view(step, 30, text, pieces) for step in slow[:12])],
+        heat_map=v.HeatMap(list(shown), rows),
+        delay_bins=[v.Bin(0, 100_000, 10), v.Bin(100_000, 2 * MS, 0), v.Bin(2 * MS, 40 * MS, 2)],
+        most_exposed=[v.ExposedCollective(0, 102, "all_reduce", text, text, text, 1, MS, MS, MS, CULPRIT)],
+    )
+    return v.Analysis(document, visuals)

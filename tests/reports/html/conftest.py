@@ -1,0 +1,34 @@
+import pytest
+
+
+@pytest.fixture(scope="module")
+def browser(chromium):
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens HTML offline, with its charts drawn. The test fails on any console message, error or request."""
+    contexts, trouble = [], []
+
+    def open_page(html, width=1200, **options):
+        path = tmp_path / f"report{len(contexts)}.html"
+        path.write_text(html, encoding="utf-8")
+        contexts.append(browser.new_context(offline=True, viewport={"width": width, "height": 900}, **options))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(str(error)))
+        page.on("request", lambda request: request.url.startswith((path.as_uri(), "data:")) or trouble.append(request))
+        page.goto(path.as_uri())
+        for chart in page.locator(".chart:visible").all():
+            chart.locator(".main-svg").first.wait_for(state="attached")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert trouble == []

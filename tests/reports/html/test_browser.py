@@ -1,0 +1,159 @@
+"""The pages as a reader meets them, in Chromium."""
+
+import json
+
+import pytest
+
+from commscope import units
+from commscope.reports.html import render_postmortem, render_report
+from tests.cli import commscope
+from tests.reports.html.analyses import MS, full_analysis
+
+MARKUP = '</script><img src=x><a href="x">%{y}</a><b>&amp;'
+
+
+def block(page, title):
+    return page.locator(".block:visible", has=page.get_by_text(title, exact=True))
+
+
+def figure(page, label):
+    return page.locator("header .figures > div", has=page.get_by_text(label, exact=True))
+
+
+def column(table, at):
+    return table.locator(f"tbody td:nth-child({at})").all_inner_texts()
+
+
+def point_at(chart, x, y):
+    """Moves the mouse to a point given in the axes' units, and returns where that is."""
+    chart.scroll_into_view_if_needed()
+    box = chart.locator(".nsewdrag").bounding_box()
+    (left, right), (bottom, top) = chart.evaluate("c => [c._fullLayout.xaxis.range, c._fullLayout.yaxis.range]")
+    where = box["x"] + box["width"] * (x - left) / (right - left), box["y"] + box["height"] * (top - y) / (top - bottom)
+    chart.page.mouse.move(*where)
+    chart.locator(".hovertext").wait_for()
+    return where
+
+
+def time_range(chart):
+    return chart.evaluate("chart => chart.layout.xaxis.range")
+
+
+def test_the_commands_report_shows_the_figures_of_its_json(show, samples, tmp_path):
+    run = commscope("analyze", samples / "moe_8rank_simulated", "--json", "result.json", cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    result = json.loads((tmp_path / "result.json").read_text())
+    page = show((tmp_path / "commscope-report.html").read_text(encoding="utf-8"))
+
+    assert page.locator("h1").inner_text() == result["verdict"]
+    assert page.locator("header .value").all_inner_texts() == [
+        f"{result['summary']['exposed_fraction']:.1%}",
+        f"{result['summary']['overlap_fraction']:.1%}",
+        units.duration(result["stragglers"]["delay_ns"]["p99"]),
+        units.duration(result["summary"]["step_ns"]),
+    ]
+    assert page.locator(".findings li").count() == len(result["findings"]) > 0
+    exposed = block(page, "By operation").locator("td.exposed_comm").evaluate_all("c => c.map(c => +c.dataset.order)")
+    assert exposed == sorted((op["exposed_comm_ns"] for op in result["ops"]), reverse=True)
+    layers = block(page, "By step").locator(".chart").evaluate("chart => chart.data.slice(0, -1).map(t => t.y)")
+    heights_ms = [sum(stack) for stack in zip(*layers, strict=True)]
+    assert heights_ms == pytest.approx([step["window_ns"] / MS for step in result["steps"]], abs=1e-4)
+
+
+def test_tables_sort_by_value_with_unknown_last(show):
+    table = block(show(render_report(full_analysis())), "By operation")
+    assert column(table, 1) == ["all_reduce", "send", "all_gather"]  # the most exposed first
+    table.get_by_role("button", name="Bytes").click()
+    assert column(table, 3) == ["2.00 GB", "900 kB", "unknown"]
+    table.page.keyboard.press("Enter")
+    assert column(table, 3) == ["900 kB", "2.00 GB", "unknown"]
+    table.get_by_role("button", name="Operation").click()
+    assert column(table, 1) == ["all_gather", "all_reduce", "send"]
+
+
+def test_a_slow_step_opens_by_click_and_by_keyboard(show):
+    page = show(render_report(full_analysis()))
+    verdict = page.locator("#steps .lead:visible")
+    assert verdict.inner_text() == "Step 102 stalled in name."
+
+    page.mouse.click(*point_at(block(page, "By step").locator(".chart"), 4, 10))
+    page.get_by_text("Step 104 stalled").wait_for()
+    assert 0 < verdict.bounding_box()["y"] < 300
+    page.locator("#step-4 .chart .bars").first.wait_for()
+
+    page.keyboard.press("ArrowLeft")
+    assert verdict.inner_text() == "Step 102 stalled in name."
+
+
+def test_the_heat_map_switches_measure_and_offers_none_that_is_unknown(show):
+    page = show(render_report(full_analysis()))
+    assert page.locator("#heat [role=tab]").all_inner_texts() == ["Exposed time", "Delay caused"]
+    page.get_by_role("tab", name="Delay caused").click()
+    chart = page.locator("#heat .chart:visible")
+    point_at(chart, 1, 3)
+    assert chart.locator(".hovertext .line").all_text_contents() == [
+        "Delay caused: 3.00 ms",
+        "Rank 3 on name",
+        "Step 101",
+    ]
+
+
+def test_a_timeline_draws_the_wait_and_zooms(show):
+    page = show(render_report(full_analysis()))
+    timeline = page.locator("#step-2 figure")
+    chart = timeline.locator(".chart")
+    assert chart.locator(".annotation-arrow-g").count() == 1
+    assert time_range(chart) == time_range(page.locator("#steps > figure .chart")) == [0, 46]
+
+    timeline.get_by_role("button", name="Zoom in").click()
+    assert time_range(chart) == [11.5, 34.5]
+    timeline.get_by_role("button", name="Reset").click()
+    start, end = point_at(chart, 10, 0), point_at(chart, 20, 0)
+    page.mouse.down()
+    page.mouse.move(start[0], end[1], steps=4)
+    page.mouse.up()
+    assert time_range(chart) == pytest.approx([10, 20], abs=0.2)
+
+
+def test_markup_stays_text_in_the_page_and_in_tooltips(show):
+    page = show(render_report(full_analysis(MARKUP)))
+    assert page.locator("h1").inner_text() == f"Rank 1 is late in {MARKUP}."
+    assert MARKUP in column(block(page, "By group"), 1)
+    for chart, x, y in [
+        (block(page, "By rank").locator(".chart"), 0, 10),
+        (page.locator("#heat .chart:visible"), 0, 0),
+        (page.locator("#step-2 .chart"), 20, 0),
+        (page.locator("#bandwidth .chart"), 6, 60),
+    ]:
+        point_at(chart, x, y)
+        assert MARKUP in chart.locator(".hovertext").text_content()
+        assert page.locator("img, .chart a, [href=x]").count() == 0
+
+
+def test_warnings_stand_beside_their_figure_and_findings_link_to_evidence(show):
+    page = show(render_report(full_analysis()))
+    assert "The profilers started apart" in figure(page, "Straggler P99").inner_text()
+    assert figure(page, "Overlap").locator(".note").count() == 0
+    assert page.locator("header > .note").all_inner_texts() == ["Warning: name is cut short."]
+    links = page.locator(".findings a").evaluate_all("links => links.map(link => link.hash)")
+    assert links == ["#hang", "#stragglers", "#steps", "#copies", "#links", "#experts"]
+    assert all(page.locator(link).count() == 1 for link in links)
+
+
+def test_a_narrow_dark_window_needs_no_sideways_scrolling(show):
+    page = show(render_report(full_analysis("k" * 200)), width=380, color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != "rgb(255, 255, 255)"
+
+
+def test_charts_fit_the_paper_when_printed(show):
+    analysis = full_analysis()
+    page = show(render_postmortem(analysis, analysis.document.postmortems[1]))
+    assert page.locator("h1").inner_text() == "Step 104 stalled in name."
+    page.evaluate(
+        """addEventListener("beforeprint", () => {
+            window.printed = [...document.querySelectorAll(".main-svg")].map(svg => svg.clientWidth);
+        })"""
+    )
+    page.pdf(format="A4")
+    assert max(page.evaluate("printed")) == 700  # of the 703 between A4's margins

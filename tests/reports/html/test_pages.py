@@ -1,0 +1,95 @@
+"""What can be checked without a browser."""
+
+import json
+import re
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from commscope import schema
+from commscope.reports.html import render_postmortem, render_report
+from commscope.reports.html.breakdown import condense, mean_buckets
+from commscope.visuals import Analysis
+from tests.reports.html.analyses import MS, full_analysis, times
+
+
+def own_part(html):
+    """The page and its charts' data, without plotly."""
+    return html[html.index("<body>") : html.index("</script>")]
+
+
+def sections(html):
+    return re.findall(r'<section id="(.*?)">', own_part(html))
+
+
+def charts(html):
+    return json.loads(own_part(html).partition('id="charts">')[2])
+
+
+def test_runs_of_neighbours_break_at_outliers():
+    assert condense(3, {1}) == [[0], [1], [2]]
+    assert condense(500, {7})[:4] == [[0, 1, 2, 3, 4], [5, 6], [7], [8, 9]]
+
+
+def test_exposed_time_splits_into_waiting_transfer_and_the_unmatched_rest():
+    row = schema.Times(exposed_comm_ns=10 * MS, exposed_wait_ns=3 * MS, exposed_transfer_ns=2 * MS)
+    buckets = mean_buckets([row, schema.Times()])  # a rank with unknown exposure is not a zero
+    assert [buckets[key] for key in ("exposed_wait", "exposed_transfer", "exposed_comm")] == [3 * MS, 2 * MS, 5 * MS]
+
+
+def test_a_huge_run_stays_small_keeps_its_outliers_and_says_so():
+    analysis = full_analysis("<kernel>" * 40, ranks=50_000, steps=10_000, slow=range(7, 10_000, 500), pieces=5_000)
+    analysis.document.ranks[31_337] = schema.Rank(rank=31_337, **times(17, 0, 10_000))
+    html = render_report(analysis)
+    assert len(html.encode()) < 10_000_000
+    by_step, by_rank = charts(html)[:2]
+    assert "31337" in by_rank["ticks"] and len(by_rank["ticks"]) < 300
+    assert {str(100 + step) for step in range(7, 10_000, 500)} <= set(by_step["ticks"])
+    for admission in ("Of 50,000 ranks, outliers", "Of 10,000 steps, outliers", "of 50,000 rows", "Only the longest"):
+        assert admission in html
+
+
+@pytest.mark.parametrize("path", ["/home/ana/train.py(7): step", r"C:\Users\ana\train.py", "/Users/ana/train.py"])
+def test_home_paths_are_left_out(path):
+    analysis = full_analysis(path)
+    for html in (render_report(analysis), render_postmortem(analysis, analysis.document.postmortems[0])):
+        page = html[: html.index("</script>")]
+        assert "train.py" in page and not re.search(r"\bana\b", page)
+
+
+def test_unprintable_text_can_be_saved():
+    page = own_part(render_report(full_analysis("a\x00\x1b\u202e\udc80b"))).encode()
+    assert "a\ufffd\ufffd\ufffd\ufffdb".encode() in page
+
+
+def test_one_rank_with_no_steps_and_no_communication_has_no_empty_parts():
+    busy = {"window_ns": MS, "compute_ns": MS, "comm_ns": 0, "exposed_comm_ns": 0, "exposed_fraction": 0.0}
+    document = schema.Document(
+        summary=schema.Summary(**busy, step_ns=MS),
+        ranks=[schema.Rank(rank=0, **busy)],
+        steps=[schema.Step(step=None, duration_ns=MS, **busy)],
+    )
+    html = render_report(Analysis(document))
+    assert sections(html) == ["inputs", "definitions"]
+    for reason in ("No communication was recorded", "two or more ranks", "No steps are marked"):
+        assert reason in html
+
+
+def test_logs_alone_lead_with_the_hang_and_carry_no_plotly():
+    full = full_analysis().document
+    document = schema.Document(summary=schema.Summary(), ranks=[schema.Rank(rank=0), schema.Rank(rank=1)])
+    html = render_report(Analysis(msgspec.structs.replace(document, hang=full.hang)))
+    assert sections(html) == ["hang", "inputs", "definitions"]
+    assert re.search(r'<dt>(.*?)</dt><dd class="value">(.*?)<', html).groups() == ("Suspects", "rank 1")
+    assert len(html) < 50_000
+
+
+def test_rendering_imports_neither_plotly_nor_pandas(samples):
+    code = (
+        "import sys, commscope; commscope.analyze(sys.argv[1]).to_html();"
+        "print(sorted({'plotly', 'pandas'} & set(sys.modules)))"
+    )
+    run = subprocess.run([sys.executable, "-c", code, samples / "gloo_4rank"], capture_output=True, text=True)
+    assert run.stdout == "[]\n", run.stderr
