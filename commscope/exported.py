@@ -1,5 +1,6 @@
 """What an export carries beside its events, so that reading it gives the same result again."""
 
+import json
 import zlib
 from collections.abc import Sequence
 
@@ -12,6 +13,9 @@ from commscope.trace import Group, Header, Link, Timeline, compact_ranks
 VERSION = 1
 KEY = "commscope"
 """Of the Parquet metadata, the CSV column and the Perfetto annotation that hold it."""
+ROW = "row"
+"""The Perfetto annotation that numbers an export's events. Slices without it are only there to be looked at."""
+TRACK_BITS = 32  # the low bits of a Perfetto track's id; the rest tell its timeline
 
 _FOUND_AGAIN = ("captures",)  # notes that reading the export makes anew
 _MOST_CELL_CHARACTERS = 30_000  # a spreadsheet's cell holds 32,767
@@ -35,7 +39,9 @@ def encode(header: Header, rows: int) -> str:
     groups = [Group(group.name, list(group.ranks), group.description) for group in header.groups]
     notes = [note for note in header.notes if note.code not in _FOUND_AGAIN]
     facts = Exported(VERSION, rows, list(header.timelines), header.world_size, groups, list(header.links), notes)
-    return msgspec.json.encode(facts).decode()
+    # Unlike msgspec, json takes the lone surrogates that a file's name can bring into a note.
+    text = json.dumps(msgspec.to_builtins(facts), separators=(",", ":"), ensure_ascii=False)
+    return text.encode(errors="replace").decode()
 
 
 def decode(text: str | bytes, label: str) -> Exported:
@@ -53,6 +59,10 @@ def decode(text: str | bytes, label: str) -> Exported:
         raise InputError(label, f"has a damaged description of its run ({error}); export it again") from None
     facts.groups = [Group(group.name, compact_ranks(group.ranks), group.description) for group in facts.groups]
     return facts
+
+
+def first_track(timeline: int) -> int:
+    return (timeline + 1) << TRACK_BITS
 
 
 def to_cells(text: str, rows: int) -> list[str]:

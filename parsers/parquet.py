@@ -37,7 +37,7 @@ def read_parquet(path: Path, label: str, choose: Chooser, metadata_key: str) -> 
             chosen = {key: titles[key] for key in titles if key in types}
             flat = {file.schema.column(index).path for index in range(len(file.schema))}
             texts = [title for key, title in chosen.items() if types[key] in ("text", "verbatim") and title in flat]
-            file = ParquetFile(stored, metadata=file.metadata, read_dictionary=texts)
+            file = ParquetFile(stored, metadata=file.metadata, read_dictionary=texts, page_checksum_verification=True)
             return _sheet(file, label, chosen, types, metadata is not None), metadata and metadata.decode()
     except MemoryError:
         raise

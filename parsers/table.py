@@ -59,22 +59,23 @@ def read(source: Source, options: ReadOptions) -> Trace:
     if next(ByteStream(path, label, 1024).raw_blocks(), b"").startswith(PARQUET):
         from commscope.parsers.parquet import read_parquet
 
-        sheet, facts = read_parquet(path, label, choose_columns, exported.KEY)
+        sheet, description = read_parquet(path, label, choose_columns, exported.KEY)
     else:
         sheet = read_sheet(path, label, choose_columns)
-        facts = _unpack_export(sheet)
+        description = _unpack_export(sheet)
+    facts = None if description is None else exported.decode(description, label)
     _check_columns(sheet, label)
-    return trace_of_sheet(sheet, facts, label, options)
+    return trace_of_sheet(sheet, facts, label, options, "table")
 
 
 def _unpack_export(sheet: Sheet) -> str | None:
     if exported.KEY not in sheet.texts:
         return None
-    facts = exported.from_cells(sheet.texts.pop(exported.KEY).values)
+    description = exported.from_cells(sheet.texts.pop(exported.KEY).values)
     sheet.texts.update({key: text.rename(lambda cell: cell.removeprefix("'")) for key, text in sheet.texts.items()})
     message = "An edited export has lost its description of the run: groups, world size and what was recorded."
-    sheet.notes.append(warning("edited_export", message, facts is None))
-    return facts
+    sheet.notes.append(warning("edited_export", message, description is None))
+    return description
 
 
 def _check_columns(sheet: Sheet, label: str) -> None:

@@ -30,7 +30,6 @@ from commscope.vocabulary import (
     OPS,
     P2P,
     SEND,
-    STEP,
     UNKNOWN_OP,
     operation,
 )
@@ -43,23 +42,24 @@ _DIRECTION = re.compile(f"(?i)(?<![a-z])(?:memcpy)?{_END}[ _-]?(?:2|to)[ _-]?{_E
 _UNKNOWN_WORD = -2
 
 
-def trace_of_sheet(sheet: Sheet, description: str | None, label: str, options: ReadOptions) -> Trace:
-    """`description` is what an export says of its run. The sheet's columns are used up."""
-    facts = None if description is None else exported.decode(description, label)
-    if not (sheet.length or (facts and facts.timelines and not facts.rows)):
+def trace_of_sheet(
+    sheet: Sheet, facts: exported.Exported | None, label: str, options: ReadOptions, format_name: str
+) -> Trace:
+    """`facts` are what an export says of its run. The sheet's columns are used up."""
+    if not sheet.length:
         raise InputError(label, "is an event table with no rows; check the program that wrote it")
     rows = _Rows(sheet, label)
     rank, capture = rows.count("rank", np.int32, required=True), rows.count("capture", np.int32)
     host = sheet.texts.pop("host", None) or Labels.repeat(None, sheet.length)
     events = rows.events()
-    events = apply_user_rules(events if facts else _with_what_names_tell(events), options.classifier)
+    events = _with_user_rules(events if facts else _with_what_names_tell(events), options.classifier)
     timeline, timelines = _timelines(events, rank, np.maximum(capture, 0), host, facts)
     events = events.replace(timeline=timeline)
     if facts:
         notes = [*facts.notes, *sheet.notes]
-        return Trace(Header("table", timelines, facts.world_size, facts.groups, facts.links, notes), events)
+        return Trace(Header(format_name, timelines, facts.world_size, facts.groups, facts.links, notes), events)
     groups, notes = _groups(events, rank)
-    return Trace(Header("table", timelines, groups=groups, notes=[*sheet.notes, *notes, *_doubts(events)]), events)
+    return Trace(Header(format_name, timelines, groups=groups, notes=[*sheet.notes, *notes, *_doubts(events)]), events)
 
 
 @dataclass(frozen=True)
@@ -169,10 +169,10 @@ def _with_what_names_tell(events: Events) -> Events:
     )
 
 
-def apply_user_rules(events: Events, classifier: Classifier) -> Events:
-    """For events whose kinds are stated: only the user's rules outrank them."""
+def _with_user_rules(events: Events, classifier: Classifier) -> Events:
+    """Only the user's rules outrank a stated kind. As in a profiler's trace, they leave the host's spans alone."""
     if classifier.user_rules:
-        chosen = events.name.test(classifier.user_rule) & (events.kind != STEP)
+        chosen = events.name.test(classifier.user_rule) & (events.kind < HOST)
         index = np.arange(len(events))
         index[chosen] = len(events) + np.arange(np.count_nonzero(chosen))
         events = Events.concat([events, classify(events.take(chosen), classifier)]).take(index)

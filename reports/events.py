@@ -1,0 +1,54 @@
+"""Writes the event table, as Parquet or CSV. docs/event-table.md is its specification."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from commscope import exported
+from commscope.arrays import NONE
+from commscope.arrow import labels_from_arrow, labels_to_arrow, trace_to_arrow
+from commscope.columns import Labels
+from commscope.output import replacing
+from commscope.parsers.table import inert_cell
+from commscope.trace import Trace
+
+_CSV_BATCH_ROWS = 1 << 16
+
+
+def write_event_table(trace: Trace, path: str) -> None:
+    table, description = trace_to_arrow(trace), exported.encode(trace.header, len(trace.events))
+    name = path.lower()
+    with replacing(path) as scratch:
+        if name.endswith((".csv", ".csv.gz")):
+            _write_csv(table, description, scratch, "gzip" if name.endswith(".gz") else None)
+        else:
+            _write_parquet(table, description, scratch)
+
+
+def _write_parquet(table: Any, description: str, path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    times = dict.fromkeys(("start_ns", "launch_ns"), "DELTA_BINARY_PACKED")
+    # Without Arrow's own schema the text reads back as plain strings, whatever the tool.
+    options = {"compression": "zstd", "store_schema": False, "write_page_checksum": True, "column_encoding": times}
+    repeating = [name for name in table.column_names if name not in times]
+    with path.open("wb") as file, ParquetWriter(file, table.schema, use_dictionary=repeating, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({exported.KEY: description})
+
+
+def _write_csv(table: Any, description: str, path: Path, compression: str | None) -> None:
+    from pyarrow.csv import CSVWriter
+
+    for index, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            inert = labels_from_arrow(table.column(index)).rename(inert_cell)
+            table = table.set_column(index, field.name, labels_to_arrow(inert))
+    cells = exported.to_cells(description, len(table))
+    codes = np.full(len(table), NONE, np.int32)
+    codes[: len(cells)] = np.arange(len(cells))
+    table = table.append_column(exported.KEY, labels_to_arrow(Labels(codes, cells)))
+    with path.open("wb") as file, pa.output_stream(file, compression) as out, CSVWriter(out, table.schema) as writer:
+        writer.write_table(table, _CSV_BATCH_ROWS)
