@@ -1,0 +1,59 @@
+"""What a process knows of the job around it, without importing anything that the job has not."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+_LAUNCHERS = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
+
+
+@dataclass(frozen=True)
+class Place:
+    rank: int
+    world_size: int
+
+
+def distributed() -> Any:
+    """`torch.distributed`, while it has a default process group."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def place() -> Place | None:
+    if group := distributed():
+        return Place(group.get_rank(), group.get_world_size())
+    for names in _LAUNCHERS:
+        with contextlib.suppress(KeyError, ValueError):
+            return Place(*(int(os.environ[name]) for name in names))
+    return None
+
+
+def is_first_on_host() -> bool:
+    return os.environ.get("LOCAL_RANK", "0") == "0"
+
+
+def say(message: str) -> None:
+    """Not through `warnings` or `logging`, which a job may have turned into errors or silenced."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(f"commscope: {message}\n")
+        sys.stderr.flush()
+
+
+def at_exit(action: Callable[[], None]) -> None:
+    """Run `action` once as this process ends, and not in its forks."""
+    waiting = {os.getpid(): action}
+
+    def run() -> None:
+        if due := waiting.pop(os.getpid(), None):
+            due()
+
+    atexit.register(run)
+    # A worker that multiprocessing forked leaves by os._exit, which skips atexit.
+    if (util := sys.modules.get("multiprocessing.util")) and sys.modules["multiprocessing"].parent_process():
+        util.Finalize(None, run, exitpriority=0)

@@ -1,0 +1,123 @@
+"""`record`'s side: runs the job as if nothing stood between it and whoever started us."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from commscope.capture import files, job
+from commscope.capture.settings import SETTINGS_VARIABLE, STEPPED_VARIABLE, Settings
+from commscope.errors import CommscopeError
+
+_FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
+_ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL")  # they dump no core
+_NO_STEP = (
+    "warning: nothing was recorded, because no process took a step with a torch.optim optimizer. If the job has none, "
+    "put `with commscope.profile(...) as p:` around its loop and call p.step() in it. If it has one, see that "
+    "PYTHONPATH reaches its workers, and that Python runs without -I, -E or -S."
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # negative for a signal
+    traces: list[Path]
+    told_to_end: bool  # by a scheduler, which will not wait for a summary
+
+
+def run_job(command: Sequence[str], settings: Settings, *, stdout_is_ours: bool) -> Outcome:
+    with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
+        stepped = Path(scratch, "stepped")
+        recording = _clear_folder(settings.out)
+        environment = _environment(settings, stepped) if recording else None
+        status, signals = _run(command, environment, stdout_is_ours)
+        traces = files.traces_in(settings.out) if recording else []
+        if recording and not traces:
+            if stepped.exists():
+                job.say(f"no trace was written to {settings.out}")
+            elif not status:  # a job that failed has said why itself
+                job.say(_NO_STEP)
+    return Outcome(status, traces, any(number.name in ("SIGTERM", "SIGHUP") for number in signals))
+
+
+def exit_like(status: int) -> None:
+    """A shell or scheduler tells death by a signal from an exit status."""
+    if status < 0 and -status in _signals(_ENDING):
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def _clear_folder(folder: str) -> bool:
+    try:
+        files.check_writable(folder)
+        files.set_earlier_run_aside(folder)
+    except (CommscopeError, OSError) as error:
+        job.say(f"warning: the job runs without profiling: {error}")
+        return False
+    return True
+
+
+def _environment(settings: Settings, stepped: Path) -> dict[str, str]:
+    search_path = filter(None, (str(Path(__file__).parent / "boot"), os.environ.get("PYTHONPATH")))
+    ours = {SETTINGS_VARIABLE: settings.to_json(), STEPPED_VARIABLE: str(stepped)}
+    return {**os.environ, **ours, "PYTHONPATH": os.pathsep.join(search_path)}
+
+
+def _run(
+    command: Sequence[str], environment: dict[str, str] | None, stdout_is_ours: bool
+) -> tuple[int, list[signal.Signals]]:
+    children: list[subprocess.Popen[bytes]] = []
+    with _forwarding(children) as received:
+        try:
+            stdout = sys.stderr if stdout_is_ours else None
+            children.append(subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False))
+        except OSError as error:
+            advice = "give the command as you would type it, such as: -- python train.py"
+            raise CommscopeError(f"{command[0]}: cannot be run ({error.strerror}); {advice}") from None
+        for number in list(received):  # these came while it was starting
+            children[0].send_signal(number)
+        return children[0].wait(), received
+
+
+@contextlib.contextmanager
+def _forwarding(children: list[subprocess.Popen[bytes]]) -> Iterator[list[signal.Signals]]:
+    received: list[signal.Signals] = []
+
+    def forward(number: int, _: object) -> None:
+        received.append(signal.Signals(number))
+        # The terminal has sent Ctrl-C to the job as well, and a second would cut its clean-up short.
+        if children and not (number in _signals(_FROM_KEYBOARD) and _is_in_foreground()):
+            children[0].send_signal(number)
+
+    # What nohup made us ignore, the job inherits only while we leave it alone.
+    handled = [number for number in _signals(_FORWARDED) if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, forward) for number in handled}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _signals(names: Sequence[str]) -> list[int]:
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
+def _is_in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

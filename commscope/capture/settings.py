@@ -1,0 +1,61 @@
+"""What to record, checked once for the command line and the library alike."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from commscope.errors import CommscopeError
+
+SKIP, STEPS, WINDOW_STEPS, KEEP = 5, 5, 10, 3
+
+# How `record` speaks to the job's processes.
+SETTINGS_VARIABLE = "COMMSCOPE_RECORD"
+STEPPED_VARIABLE = "COMMSCOPE_RECORD_STEPPED"  # a file that a process creates at its first optimizer step
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: str  # absolute, since the job may change its directory
+    skip: int
+    steps: int
+    ranks: list[tuple[int, int]] | None  # ranges, both ends included
+    keep_slow: float | None
+    keep: int
+
+    @staticmethod
+    def of(
+        out: str | os.PathLike[str],
+        skip: int,
+        steps: int | None,
+        ranks: Iterable[tuple[int, int]] | None,
+        keep_slow: float | None,
+        keep: int,
+    ) -> Settings:
+        if steps is None:
+            steps = STEPS if keep_slow is None else WINDOW_STEPS
+        ranges = None if ranks is None else list(ranks)
+        counts = [("skip", skip, 0), ("steps", steps, 1), ("keep", keep, 1)]
+        for name, value, least in counts + [("ranks", low, 0) for low, _ in ranges or ()]:
+            if not isinstance(value, int) or value < least:
+                raise CommscopeError(f"{name}: {value!r} is not usable; give a whole number of {least} or more")
+        if keep_slow is not None and not (isinstance(keep_slow, int | float) and 1 < keep_slow < math.inf):
+            raise CommscopeError(f"keep_slow: {keep_slow!r} is not usable; give a ratio above 1, such as 1.3")
+        return Settings(os.path.abspath(os.path.expanduser(out)), skip, steps, ranges, keep_slow, keep)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> Settings:
+        return Settings(**json.loads(text))
+
+    def records(self, rank: int) -> bool:
+        return self.ranks is None or any(low <= rank <= high for low, high in self.ranks)
+
+    @property
+    def first_rank(self) -> int:
+        return min((low for low, _ in self.ranks or ()), default=0)

@@ -1,0 +1,75 @@
+import click
+
+from commscope.capture.settings import KEEP, SKIP, STEPS, WINDOW_STEPS, Settings
+from commscope.cli import shared
+from commscope.errors import CommscopeError
+from commscope.output import check_outputs
+from commscope.reports.text import plain_text
+
+
+@click.command(
+    "record",
+    short_help="Profile a PyTorch job without editing it.",
+    context_settings={"allow_interspersed_args": False},
+)
+@click.argument("job", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
+@click.option("--out", metavar="DIR", required=True, help="The folder for the traces.")
+@click.option("--skip", metavar="N", type=click.IntRange(0), default=SKIP, help=f"Steps to let pass. Default: {SKIP}.")
+@click.option(
+    "--steps",
+    metavar="N",
+    type=click.IntRange(1),
+    help=f"Steps to record. Default: {STEPS}, or {WINDOW_STEPS} a window with --keep-slow.",
+)
+@click.option("--ranks", metavar="LIST", help="Only these ranks, such as 0-7.")
+@click.option(
+    "--keep-slow",
+    metavar="RATIO",
+    type=click.FloatRange(1, min_open=True),
+    help="Record window after window, and keep those with a step RATIO times the median, such as 1.3.",
+)
+@click.option("--keep", metavar="N", type=click.IntRange(1), help=f"Keep the N slowest windows. Default: {KEEP}.")
+@shared.json_option
+def command(
+    job: tuple[str, ...],
+    out: str,
+    skip: int,
+    steps: int | None,
+    ranks: str | None,
+    keep_slow: float | None,
+    keep: int | None,
+    json_path: str | None,
+) -> None:
+    """Profile a PyTorch job without editing it, and print the summary when it ends.
+
+    \b
+    commscope record --out traces -- torchrun --nproc-per-node 8 train.py
+
+    A step ends with the optimizer's step. The job's output, signals and exit status pass through.
+    """
+    from commscope.capture.launch import exit_like, run_job
+    from commscope.selection import Selection
+
+    if keep and not keep_slow:
+        raise click.UsageError("--keep needs --keep-slow")
+    check_outputs([json_path], [])
+    ranges = None if ranks is None else Selection.parse(ranks, "--ranks").ranges
+    settings = Settings.of(out, skip, steps, ranges, keep_slow, keep or KEEP)
+    outcome = run_job(job, settings, stdout_is_ours=json_path == "-")
+    if outcome.traces and not outcome.told_to_end:
+        _summarize(tuple(map(str, outcome.traces)), json_path, out)
+    exit_like(outcome.status)
+
+
+def _summarize(traces: tuple[str, ...], json_path: str | None, out: str) -> None:
+    """Whatever happens here, the exit status stays the job's."""
+    import shlex
+
+    from commscope.cli.commands.analyze import analyze_and_show
+
+    try:
+        analyze_and_show(traces, json_path, None, config=None)
+    except Exception as error:
+        cause = str(error) if isinstance(error, CommscopeError) else repr(error)
+        click.echo(f"commscope: warning: no summary: {plain_text(cause)}", err=True)
+    click.echo(f"commscope: for the full report, run: commscope analyze {plain_text(shlex.quote(out))}", err=True)
