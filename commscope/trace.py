@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from commscope.events import Events
+from commscope.logrecords import LogRecords
 from commscope.notes import Note
 
 Coverage = Literal["full", "comm", "none"]
@@ -52,7 +53,7 @@ class Header:
     groups: Sequence[Group] = ()
     links: Sequence[Link] = ()
     notes: list[Note] = field(default_factory=list)
-    logs: object | None = None
+    logs: LogRecords | None = None
 
 
 @dataclass(frozen=True)

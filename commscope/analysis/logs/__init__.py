@@ -1,0 +1,35 @@
+"""What logs add to a result: counts and sizes, enqueue skew, and the account of a hang."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from commscope.analysis.logs.counts import add_counts
+from commscope.analysis.logs.hang import find_hang
+from commscope.analysis.logs.sequences import sequences_of
+from commscope.analysis.logs.skew import enqueue_skew
+from commscope.logrecords import LogRecords
+from commscope.notes import Note, merge_notes
+from commscope.schema import Document
+
+
+def add_logs(document: Document, logs: Sequence[LogRecords]) -> Document:
+    """Logs of different formats tell of the same calls, so each figure comes from the one that knows it best."""
+    logs = sorted(logs, key=lambda log: -sum(len(calls.op) for calls in log.calls))
+    timed_out = any(wait.timed_out for log in logs for wait in log.waits)
+    notes: list[Note] = []
+    doubts: list[Note] = []
+    skew, hangs = None, []
+    for log in logs:
+        sequences = sequences_of(log)
+        skew = skew or enqueue_skew(sequences, notes)
+        if hang := find_hang(log, sequences, timed_out, doubts):
+            hangs.append((bool(hang.suspects), log.snapshot, hang))
+    hang = max(hangs, key=lambda found: found[:2])[2] if hangs else None
+    document = add_counts(document, logs, notes)
+    kept = document.notes
+    if document.ranks and all(rank.exposed_comm_ns is not None for rank in document.ranks):
+        kept = [note for note in kept if note.code != "logs_only"]
+    return replace(
+        document, enqueue_skew=skew, hang=hang, notes=merge_notes([*kept, *notes, *([] if hang else doubts)])
+    )

@@ -1,0 +1,222 @@
+"""The account of a hang: follows "waits for" to the ranks that wait for nobody."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from commscope.analysis.logs import waiting
+from commscope.analysis.logs.sequences import Call, Sequences
+from commscope.analysis.logs.waiting import Blocked, Mismatch
+from commscope.arrays import NONE
+from commscope.logrecords import LogGroup, LogRecords
+from commscope.notes import Note, info, warning
+from commscope.schema import Hang, HangWait
+from commscope.units import number_list
+from commscope.vocabulary import OPS, SYNCHRONISING, UNKNOWN_OP
+
+_MOST_WAITS, _MOST_AWAITED, _MOST_PLACES = 1024, 16, 6
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    text: str
+    suspects: Collection[int] = field(default_factory=set)
+
+
+def find_hang(log: LogRecords, groups: Mapping[str, Sequences], timed_out: bool, doubts: list[Note]) -> Hang | None:
+    """`timed_out` is whether any log of the run reports a timeout. What falls short of a hang goes into `doubts`."""
+    sets = waiting.blocked_sets(log, groups)
+    waiters = {wait.rank for wait in log.waits}
+    mismatch = _mismatch(log, groups, sets, timed_out, doubts)
+    roots = _roots(sets, waiters)
+    idle = roots.intersection(log.ranks) - log.unsure
+    circle = waiting.in_deadlock(sets)
+    stalled = bool(idle or circle) and not log.running and not _caught_moving(sets, groups)
+    if not (mismatch or (sets and (timed_out or stalled))):
+        doubts += _doubts(groups, waiters)
+        return None
+    sets.sort(key=lambda own: (-_awaits(own, idle), -_awaits(own, roots), not own.absent, -len(own.waits)))
+    earlier = _at_earlier_collectives(sets)
+    if mismatch:
+        verdict = _blame_mismatch(mismatch)
+    elif idle:
+        verdict = _Verdict(f"The waits lead to {_ranks(idle)}, which waited for nobody: look there first.", idle)
+    else:
+        verdict = _blame_silence(log, sets, waiters, roots) or _blame_nobody(roots, earlier, circle)
+    op, group, seq = _stuck(sets, groups, mismatch)
+    connecting = not mismatch and sets[0].waits[0].connecting
+    opening = f"{'Timed out' if timed_out else 'Stuck'} {_place(op, group, seq, connecting)}."
+    caveat = "" if timed_out else " No timeout is recorded, so check that the job was not still running."
+    return Hang(
+        suspects=sorted(verdict.suspects),
+        message=f"{opening} {verdict.text}{caveat}",
+        op=None if op == UNKNOWN_OP else OPS[op],
+        group=group,
+        seq=seq,
+        waits=_wait_rows(sets),
+        behind=sorted({rank for blocked in sets for rank in blocked.absent} - log.unsure | earlier),
+        mismatched=mismatch.ranks if mismatch else [],
+        evidence=_evidence(log, sets, mismatch),
+    )
+
+
+def _ranks(ranks: Collection[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {number_list(ranks)}"
+
+
+def _place(op: int, group: str | None, seq: int | None, connecting: bool = False) -> str:
+    name = "communication" if op == UNKNOWN_OP else OPS[op]
+    what = "while connecting" if connecting else f"in {name}{'' if seq is None else f' #{seq}'}"
+    return what if group is None else f"{what} {'in' if connecting else 'of'} group {group}"
+
+
+def _mismatch(
+    log: LogRecords, groups: Mapping[str, Sequences], sets: list[Blocked], timed_out: bool, doubts: list[Note]
+) -> Mismatch | None:
+    for group in groups.values():
+        if len(group.members) > 1 and (found := waiting.mismatch_in_calls(group)):
+            if waiting.stopped_the_job(found, group, timed_out, log.snapshot):
+                return found
+            message = f"From collective #{found.seq} of group {group.name}, the logs of {_ranks(found.ranks)} differ"
+            doubts.append(warning("mismatched_calls", f"{message}. Lines may be lost; later calls were not matched."))
+    return waiting.mismatch_in_waits(sets)
+
+
+def _roots(sets: Sequence[Blocked], waiters: set[int]) -> set[int]:
+    """Ranks that are awaited and wait for nobody."""
+    roots: set[int] = set()
+    for blocked in sets:
+        # A peer that did enqueue the collective only passes the wait on, even if it was killed before it could say so.
+        absent = set(blocked.absent) - waiters
+        roots |= absent or {peer for wait in blocked.waits for peer in wait.peers} - waiters
+    return roots
+
+
+def _awaits(blocked: Blocked, ranks: set[int]) -> bool:
+    return not ranks.isdisjoint(blocked.absent) or any(not ranks.isdisjoint(wait.peers) for wait in blocked.waits)
+
+
+def _caught_moving(sets: Sequence[Blocked], groups: Mapping[str, Sequences]) -> bool:
+    """Whether a collective that is pending in one dump has ended in another, as when a running job is dumped."""
+    waits = [wait for blocked in sets for wait in blocked.waits if wait.op in SYNCHRONISING and wait.seq]
+    if any((group := groups.get(wait.group or "")) and group.finished >= (wait.seq or 0) for wait in waits):
+        return True
+    return any(_outran(group) for group in groups.values())
+
+
+def _outran(group: Sequences) -> bool:
+    """A member has finished a collective that needs all, and that another had not enqueued."""
+    return bool(group.reached) and group.finished > group.slowest[0] and group.next_op in SYNCHRONISING
+
+
+def _doubts(groups: Mapping[str, Sequences], waiters: set[int]) -> list[Note]:
+    if waiters:
+        message = f"Work was pending on {_ranks(waiters)}, as in a running job. With no timeout on record, that is no"
+        return [info("pending_work", f"{message} proof of a hang; if the job did hang, the dumps name nobody.")]
+    uneven = [group for group in groups.values() if len(set(group.reached.values())) > 1]
+    short = {rank for group in uneven for rank in group.slowest[1]}
+    message = f"The logs of {_ranks(short)} end at an earlier collective than their peers'. With no timeout on record,"
+    return [info("uneven_logs", f"{message} that is no proof of a hang; if the job did hang, start there.", len(short))]
+
+
+def _at_earlier_collectives(sets: Sequence[Blocked]) -> set[int]:
+    """Ranks that timed out before the collective in which most of their group did."""
+    return {
+        wait.rank
+        for blocked in sets
+        for wait in blocked.waits
+        if wait.group is not None and wait.seq is not None and wait.seq < (blocked.seq or 0)
+    }
+
+
+def _blame_mismatch(mismatch: Mismatch) -> _Verdict:
+    if not mismatch.clear:
+        return _Verdict(f"The calls of {_ranks(mismatch.ranks)} differ, with no majority: the evidence names nobody.")
+    return _Verdict(f"The call of {_ranks(mismatch.ranks)} differs from the other members'.", mismatch.ranks)
+
+
+def _blame_silence(log: LogRecords, sets: Sequence[Blocked], waiters: set[int], roots: set[int]) -> _Verdict | None:
+    """Where most of a group timed out, the few that did not. More may simply have been killed or not collected."""
+    logged, quiet, unlogged = set(log.ranks), set(), set()
+    for name in {blocked.waits[0].group for blocked in sets}:
+        group = log.groups.get(name or "") or LogGroup(None, log.ranks if name is None else ())
+        members, size = group.ranks, group.size or len(group.ranks)
+        silent = [rank for rank in members if rank not in waiters]
+        missing = [rank for rank in silent if rank not in logged]
+        if not log.snapshot and not missing and 2 * len(silent) <= size == len(members):
+            quiet.update(silent)
+        if len(missing) <= max(size // 4, 1) and (size > 2 or roots) and (log.snapshot or missing == silent):
+            unlogged.update(missing)
+    if quiet := quiet - log.unsure:
+        return _Verdict(f"Only {_ranks(quiet)} reported no timeout: look there first.", quiet)
+    if unlogged := unlogged - log.unsure:
+        return _Verdict(f"Only {_ranks(unlogged)} left no log: look there first, or add the missing files.", unlogged)
+    return None
+
+
+def _blame_nobody(roots: set[int], earlier: set[int], circle: bool) -> _Verdict:
+    if roots:
+        reason = f"the waits lead to {_ranks(roots)}, whose logs are missing or incomplete"
+    elif earlier:
+        reason = f"every awaited rank was itself waiting, and {_ranks(earlier)} did so in an earlier collective"
+    elif circle:
+        reason = "the ranks wait for each other in a circle; check the order of their calls, and the network"
+    else:
+        reason = "no log shows a rank that failed to arrive; check the network, and any rank whose log is missing"
+    return _Verdict(f"The evidence names nobody: {reason}.")
+
+
+def _commonest_op(ops: Iterable[int]) -> int:
+    return next((op for op, _ in Counter(ops).most_common(2) if op != UNKNOWN_OP), UNKNOWN_OP)
+
+
+def _stuck(
+    sets: Sequence[Blocked], groups: Mapping[str, Sequences], mismatch: Mismatch | None
+) -> tuple[int, str | None, int | None]:
+    if mismatch:
+        return _commonest_op(op for op, _ in mismatch.calls.values()), mismatch.group, mismatch.seq
+    first, name = sets[0], sets[0].waits[0].group
+    op = _commonest_op(wait.op for wait in first.waits)
+    return groups[name].next_op if op == UNKNOWN_OP and first.absent and name else op, name, first.seq
+
+
+def _wait_rows(sets: Sequence[Blocked]) -> list[HangWait]:
+    """One row a rank: its wait that is nearest to the cause."""
+    rows: dict[int, HangWait] = {}
+    for blocked in sets:
+        peers: dict[int, set[int]] = {}
+        for wait in blocked.waits:
+            peers.setdefault(wait.rank, set()).update(wait.peers)
+        for wait in blocked.waits:
+            if len(rows) < _MOST_WAITS and not (wait.rank in rows and rows[wait.rank].waits_for):
+                awaited = (rank for rank in sorted(peers[wait.rank]) or blocked.absent if rank != wait.rank)
+                op = None if wait.op == UNKNOWN_OP else OPS[wait.op]
+                waits_for = list(islice(awaited, _MOST_AWAITED))
+                if waits_for or wait.rank not in rows:
+                    rows[wait.rank] = HangWait(
+                        rank=wait.rank, waits_for=waits_for, group=wait.group, op=op, seq=wait.seq
+                    )
+    return [rows[rank] for rank in sorted(rows)]
+
+
+def _describe_call(call: Call) -> str:
+    return OPS[call[0]] + ("" if call[1] == NONE else f" of size {call[1]:,}")
+
+
+def _evidence(log: LogRecords, sets: Sequence[Blocked], mismatch: Mismatch | None) -> list[str]:
+    lines = []
+    if mismatch:
+        for call, _ in Counter(mismatch.calls.values()).most_common(_MOST_PLACES):
+            callers = [rank for rank, own in mismatch.calls.items() if own == call]
+            lines.append(f"{_ranks(callers)} called {_describe_call(call)}")
+    for blocked in sets[:_MOST_PLACES]:
+        first, peers = blocked.waits[0], {peer for wait in blocked.waits for peer in wait.peers}
+        place = _place(_commonest_op(wait.op for wait in blocked.waits), first.group, blocked.seq, first.connecting)
+        verb = "timed out" if any(wait.timed_out for wait in blocked.waits) else "waited"
+        line = f"{_ranks({wait.rank for wait in blocked.waits})} {verb} {place}"
+        line += f", awaiting {_ranks(peers)}" if peers else ""
+        lines.append(line + (f"; {_ranks(blocked.absent)} had not enqueued it" if blocked.absent else ""))
+    if log.unsure:
+        lines.append(f"the logs of {_ranks(log.unsure)} are incomplete, and were not held against them")
+    return [f"{line[0].upper()}{line[1:]}." for line in lines]

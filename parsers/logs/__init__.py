@@ -1,0 +1,1 @@
+"""Logs, which hold calls and timeouts but no device time: HCCL, NCCL and the PyTorch flight recorder."""

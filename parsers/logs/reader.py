@@ -1,0 +1,86 @@
+"""Claims logs. A rank's identity spans files, so all files of one format are one source.
+
+Each source names the module that reads it, so a run with no logs imports none of them.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from commscope.errors import InputError
+from commscope.parsers.bytestream import ByteStream
+from commscope.parsers.sources import HEAD_BYTES, File, Source
+
+_HCCL, _NCCL, _FLIGHT = (f"{__package__}.{name}" for name in ("hccl", "nccl", "flight"))
+
+# Each begins with a literal, which `re` finds at the speed of memory.
+_MARKS = (
+    (_HCCL, re.compile(rb"\] HCCL\(\d+,[^)\n]{0,64}\):\d{4}-\d\d-\d\d-")),
+    (_NCCL, re.compile(rb"\] NCCL (?:INFO|WARN) ")),
+    (_NCCL, re.compile(rb"collective operation timeout: WorkNCCL\(SeqNum=\d")),
+)
+_LONGEST_MARK = 128
+_JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{\]])')
+_TRACE_KEY = re.compile(rb'"(?:traceEvents|ph|schemaVersion|schema_version)"\s*:')
+_DUMP_START = re.compile(
+    rb'\s*\{\s*"(?:(?:comm_lib_|nccl_)?version|entries|nccl_comm_state|pg_config|pg_status)"|\x80[\x02-\x05]'
+)
+_DUMP_KEY = re.compile(rb'pg_status|pg_config(?!"\s*:\s*\[)|collective_seq_id|profiling_name|nccl_comm_state')
+_BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+_QUOTES_LOGS = (".md", ".rst", ".py", ".sh", ".ipynb", ".html", ".cc", ".cpp", ".h")
+
+_SEARCHED_BYTES = 64 << 20  # of a file found in a folder; a named file is searched to its end
+_SEARCHED_BYTES_IN_VAIN = 1 << 30  # after which a folder is taken to hold other text, such as a data set
+
+
+def claim(files: Sequence[File]) -> list[Source]:
+    by_reader: dict[str, list[File]] = defaultdict(list)
+    in_vain = 0
+    for file in files:
+        if not file.named and file.label.endswith(_QUOTES_LOGS):
+            continue
+        reader = _reader_of_head(file.head)
+        if reader is None and _may_be_log(file.head) and (file.named or in_vain < _SEARCHED_BYTES_IN_VAIN):
+            reader, searched = _search(file)
+            in_vain += 0 if reader else searched
+        if reader:
+            by_reader[reader].append(file)
+    return [Source.of(reader, *own, label=_label(own)) for reader, own in by_reader.items()]
+
+
+def _label(files: Sequence[File]) -> str:
+    """Their common folder, if they are several and have one."""
+    common = os.path.dirname(os.path.commonprefix([file.label for file in files]))
+    return common if common and len(files) > 1 else files[0].label
+
+
+def _reader_of_head(head: bytes) -> str | None:
+    if _JSON.match(head) and _TRACE_KEY.search(head):
+        return None
+    return _FLIGHT if _DUMP_START.match(head) and _DUMP_KEY.search(head) else _reader_of_text(head)
+
+
+def _reader_of_text(text: bytes) -> str | None:
+    return next((reader for reader, mark in _MARKS if mark.search(text)), None)
+
+
+def _may_be_log(head: bytes) -> bool:
+    """Text that goes on past its head, and that no other format would take."""
+    return len(head) == HEAD_BYTES and not _JSON.match(head) and len(_BINARY.findall(head, 0, 2048)) < 8
+
+
+def _search(file: File) -> tuple[str | None, int]:
+    """A launcher's log can begin with any amount of other output. Also gives the bytes searched."""
+    searched, tail = 0, b""
+    try:
+        for block in ByteStream(file.path, file.label).blocks():
+            searched += len(block)
+            if reader := _reader_of_text(tail + block):
+                return reader, searched
+            if searched >= _SEARCHED_BYTES and not file.named:
+                break
+            tail = block[-_LONGEST_MARK:]
+    except InputError:
+        pass  # discovery reports it as a file that no format took
+    return None, searched
