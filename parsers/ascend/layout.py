@@ -120,9 +120,9 @@ def _role(file: File, folder: str, home: str | None) -> Role | None:
         # Away from the profiler's folders, a name as common as analysis.db proves nothing.
         trusted = named in (Role.DATABASE, Role.TIMELINE, Role.KERNELS, Role.OTHER)
         return named if trusted else _role_by_content(file)
-    if folder == home:  # people keep logs and notes here too
-        return named or _role_by_content(file)
     name = os.path.basename(folder)
+    if folder == home or name.startswith("PROF_"):  # people keep logs and notes here too
+        return named or _role_by_content(file)
     if name == TORCH_OUTPUT and not named and file.head.lstrip().startswith(b"["):
         return Role.TIMELINE
     if name == "logs" and not file.path.name.startswith("profiler_"):

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -28,6 +28,7 @@ from commscope.trace import Trace
 
 T = TypeVar("T")
 
+_SUMMARIES = (Role.OPERATIONS, Role.ANALYSIS)
 _NOT_EXPORTED = (
     "holds no exported Ascend timeline, database or kernel table; give the rank's whole folder, "
     "after running torch_npu.profiler.profiler.analyse or `msprof --export=on` on it"
@@ -59,20 +60,27 @@ def read_profile(profile: Profile, options: ReadOptions) -> Trace:
     return assemble(recording, read_metadata(file.path), extras, options)
 
 
-def _inputs(profile: Profile) -> Iterator[tuple[Role, list[File]]]:
-    """Each file, or set of slices, that tells the whole story by itself. Of repeated exports, the newest leads."""
+def _inputs(profile: Profile) -> list[tuple[Role, list[File]]]:
+    """Each file, or set of slices, that tells the whole story by itself, the richest first."""
+    inputs = []
     for role in WITH_EVENTS:
-        files = sorted(profile.having(role), key=lambda file: (_stamp(file), -len(file.path.name)), reverse=True)
-        slices = {number: file for file in reversed(files) if (number := slice_number(file.path.name)) is not None}
-        inputs = [[file] for file in files if slice_number(file.path.name) is None]
-        inputs += [[slices[number] for number in sorted(slices)]] if slices else []
-        for chosen in sorted(inputs, key=lambda same: max(map(_stamp, same)), reverse=True):
-            yield role, chosen
+        files = sorted(profile.having(role), key=_stamp)
+        slices = {number: file for file in files if (number := slice_number(file.path.name)) is not None}
+        inputs += [(role, [file]) for file in files if slice_number(file.path.name) is None]
+        inputs += [(role, [slices[number] for number in sorted(slices)])] if slices else []
+
+    def order(candidate: tuple[Role, list[File]]) -> tuple[int, ...]:
+        # Only msprof's exports bear a time stamp. They lack the framework's steps, and the newest replaces the others.
+        role, files = candidate
+        stamp = max(map(_stamp, files))
+        return role in _SUMMARIES, stamp > 0, role.value, -stamp, len(files[0].path.name)
+
+    return sorted(inputs, key=order)
 
 
-def _stamp(file: File) -> str:
+def _stamp(file: File) -> int:
     match = re.search(r"\d{14}", file.path.name)
-    return match[0] if match else "9"  # the framework's export has none, and is richer than msprof's
+    return int(match[0]) if match else 0
 
 
 def _read_best(profile: Profile, options: ReadOptions) -> tuple[Recording, File, list[InputError]]:
@@ -80,7 +88,7 @@ def _read_best(profile: Profile, options: ReadOptions) -> tuple[Recording, File,
     failed: list[InputError] = []
     flawed: tuple[Recording, File] | None = None
     for role, files in _inputs(profile):
-        if flawed and _has_events(flawed[0]) and role in (Role.OPERATIONS, Role.ANALYSIS):
+        if flawed and _has_events(flawed[0]) and role in _SUMMARIES:
             break
         try:
             recording = _read(profile, role, files, options)
@@ -141,7 +149,7 @@ def _extras(profile: Profile, recording: Recording, tried: set[str], notes: list
 
     ids = totals = None
     if (recording.operations.group.codes < 0).any():
-        ids = first(*((r, partial(summaries.read_group_ids, role=r)) for r in (Role.OPERATIONS, Role.ANALYSIS)))
+        ids = first(*((r, partial(summaries.read_group_ids, role=r)) for r in _SUMMARIES))
     if recording.coverage == "full" and not recording.totals:
         totals = first((Role.TOTALS, read_step_totals), (Role.ANALYSIS, summaries.read_step_totals))
     transfers = first(

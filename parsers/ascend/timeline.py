@@ -15,9 +15,11 @@ from commscope.parsers.ascend.host import Host, HostCalls, copy_direction
 from commscope.parsers.ascend.lanes import Lane, Lanes
 from commscope.parsers.ascend.operations import group_id, stated_text
 from commscope.parsers.ascend.recording import Recording, Totals
+from commscope.parsers.bytestream import ByteStream
 from commscope.parsers.chrome import fields
 from commscope.parsers.chrome.container import read_spans
-from commscope.parsers.chrome.spans import Rows, Site, Spans
+from commscope.parsers.chrome.scanner import Scanner
+from commscope.parsers.chrome.spans import Collector, Rows, Site, Spans, join_parts
 from commscope.parsers.sources import File
 from commscope.vocabulary import COMPUTE, HOST
 
@@ -30,13 +32,12 @@ def load_timeline(slices: Sequence[File], options: ReadOptions) -> tuple[Spans, 
         try:
             spans, own_notes = read_spans(file.path, file.label, options.jobs)
         except NotATrace as error:
-            if len(slices) > 1 and "no timed events" in error.cause:  # a slice may hold counters alone
-                continue
-            raise InputError(error.source, error.cause) from None
+            if len(slices) == 1 or "no timed events" not in error.cause:
+                raise InputError(error.source, error.cause) from None
+            # A slice may hold only counters, flows, or the names of the other slices' lanes.
+            spans, own_notes = join_parts([Collector().collect(Scanner(ByteStream(file.path), 0, None))], {}), []
         parts.append(spans)
         notes += own_notes
-    if not parts:
-        raise InputError(slices[0].label, "has no timed events in any slice; record while the job is working")
     return (parts[0] if len(parts) == 1 else _join(parts)), notes
 
 
