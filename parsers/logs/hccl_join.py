@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
+from commscope.parsers.logs.numbering import BETWEEN_RUNS_NS
 from commscope.parsers.logs.processes import Membership, Process
 from commscope.vocabulary import POINT_TO_POINT
 
@@ -18,6 +19,7 @@ def join_parts(parts: Sequence[Process]) -> list[Process]:
         seats = [(part.pid, m.name, m.rank) for m in part.memberships if m.name and m.rank is not None]
         # In containers, every host has the same pids. A seat in a communicator also finds logs filed apart.
         candidates = [by_seat[seat] for seat in seats if seat in by_seat] + namesakes[: -_MOST_NAMESAKES - 1 : -1]
+        candidates.sort(key=lambda other: (other.first_ns > part.first_ns, -other.first_ns))
         process = next((other for other in candidates if _may_continue(other, part)), part)
         if process is part:
             namesakes.append(part)
@@ -41,7 +43,8 @@ def _may_continue(process: Process, part: Process) -> bool:
         if old := known.get(member.name or ""):
             if None not in (old.rank, member.rank) and old.rank != member.rank:
                 return False
-            if member.from_start and old.ops and part.first_ns > process.last_ns:
+            quiet_ns = part.first_ns - process.last_ns
+            if member.from_start and (quiet_ns > 0 if old.ops else old.from_start and quiet_ns > BETWEEN_RUNS_NS):
                 return False  # a restart that got the same pid
     ranks = {member.rank for member in process.memberships}
     return part.stated_rank is None or ranks <= {None} or part.stated_rank in ranks

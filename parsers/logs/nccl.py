@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import lru_cache
+from heapq import merge
 
 from commscope.arrays import NONE
 from commscope.errors import NotATrace
@@ -21,7 +22,7 @@ _ALGORITHMS = dict(enumerate(("tree", "ring", "collnet_direct", "collnet_chain",
 # Messages are found wherever they start: ranks that share a pipe write into each other's lines.
 _MESSAGE = re.compile(
     rb"\] NCCL INFO (?:"
-    rb"(?P<op>\w{1,32}): opCount (?:\w{1,16} sendbuff \S{1,18} recvbuff \S{1,18} (?:acc \S{1,18} )?"
+    rb"(?P<begin>cudaDriverVersion \d)|(?P<op>\w{1,32}): opCount (?:\w{1,16} sendbuff \S{1,18} recvbuff \S{1,18} (?:acc \S{1,18} )?"
     rb"count (?P<count>\d{1,19}) datatype (?P<type>\d{1,3}) op \d{1,10} root -?\d{1,10} "
     rb"comm (?P<comm>0x[0-9a-f]{1,16}) (?:\[nranks=(?P<size>\d{1,7})\] )?stream)?"
     rb"|(?:(?P<tuned>\w{1,32})(?P<engine> \[Copy Engine\])?: )?\d{1,19} Bytes -> (?:Algo (?P<algo>\w{1,32}) proto|cuda)"
@@ -31,7 +32,7 @@ _MESSAGE = re.compile(
 _ORIGIN = re.compile(rb"(?<![\w.-])([\w.-]+):(\d{1,10}):\d{1,10} \[(\d{1,4})\Z")
 _TIME = re.compile(rb"(\d{4}[-/]\d\d[-/]\d\d[ T_-]\d\d:\d\d:\d\d|(?<!\d)[1-3]\d{9})[.,](\d{3,9})\D{0,3}\Z")
 _PREFIX_BYTES = 160
-_INIT_FIELD = re.compile(rb"(\w+) (-?(?:0x)?[0-9a-f]{1,16})\b")
+_INIT_FIELD = re.compile(rb"\b(\w+) (-?(?:0x)?[0-9a-f]{1,16})\b")
 _WATCHDOG = re.compile(
     rb"Rank (?P<rank>\d{1,7})\] {1,2}(?:"
     rb"Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(?P<seq>\d{1,18}), OpType=(?P<op>\w{1,40}),"
@@ -71,17 +72,22 @@ class _Log:
         self._processes: dict[tuple[bytes, bytes], dict[int, Process]] = {}  # by host and pid, then device
         self._comms: dict[tuple[bytes, bytes, bytes], tuple[Process, Membership]] = {}  # by host, pid and pointer
         self._to_tune: dict[tuple[bytes, bytes, int | None], Membership] = {}  # the last call, of each op and of any
+        self._ended: list[Process] = []
         self._splits: Counter[tuple[Process, str, bytes]] = Counter()
-        self.timeouts: dict[int, Timeout] = {}  # each rank's first
+        self.timeouts: dict[tuple[Process | None, int], Timeout] = {}  # each rank's first
+        self._newest: Process | None = None  # in this file
         self._in_file: set[Process] = set()
 
     def read(self, lines: Lines) -> None:
-        self._in_file, timeouts = set(), len(self.timeouts)
+        self._in_file, self._newest, timeouts = set(), None, len(self.timeouts)
         for block in lines.blocks():
             whole = block.endswith(b"\n")
-            found = [self._message(block, match, whole) for match in _MESSAGE.finditer(block)]
-            for match in _WATCHDOG.finditer(block):
-                self._watchdog(_prefix(block, match), match)
+            found = []
+            for match in merge(_MESSAGE.finditer(block), _WATCHDOG.finditer(block), key=re.Match.start):
+                if match.re is _WATCHDOG:
+                    self._watchdog(_prefix(block, match), match)
+                else:
+                    found.append(self._message(block, match, whole))
             if block and not whole and not (found and found[-1]) and (b"NCCL" in block or len(block) < _PREFIX_BYTES):
                 lines.mark_cut()
         for process in self._in_file:
@@ -101,6 +107,8 @@ class _Log:
             self._call(host, pid, int(device), match, time_ns(stamp[1], stamp[2]) if stamp else NONE)
         elif match["new"]:
             self._init(host, pid, int(device), match, prefix)
+        elif match["begin"]:  # printed once a process, and containers reuse pids on a restart
+            self._ended += self._processes.pop((host, pid), {}).values()
         elif match["op"]:
             self.damaged += whole_line
             for process in self._processes.get((host, pid), {}).values() if whole_line else ():
@@ -113,7 +121,9 @@ class _Log:
 
     def _process(self, host: bytes, pid: bytes, device: int) -> Process:
         devices = self._processes.setdefault((host, pid), {})
-        return devices.get(device) or devices.setdefault(device, Process("", int(pid), device, host=text(host)))
+        if device not in devices:
+            self._newest = devices[device] = Process("", int(pid), device, host=text(host))
+        return devices[device]
 
     def _init(self, host: bytes, pid: bytes, device: int, match: re.Match[bytes], prefix: bytes) -> None:
         fields = dict(_INIT_FIELD.findall(match["rest"]))
@@ -124,11 +134,12 @@ class _Log:
         _, known = self._comms.get((host, pid, match["new"]), (None, None))
         if rank >= size or (known and not known.ops and match[0].endswith(b"COMPLETE")):
             return  # announced by its START line
+        name = self._name(host, pid, process, fields)
         if b"busId" in fields:
             process.physical = int(fields[b"busId"], 16)
         if stated := _GLOBAL_RANK.search(prefix):
             process.stated_rank = int(stated[1])
-        member = Membership(self._name(host, pid, process, fields), size, rank, from_start=True)
+        member = Membership(name, size, rank, from_start=True)
         process.memberships.append(member)
         self._comms[host, pid, match["new"]] = process, member
 
@@ -175,16 +186,16 @@ class _Log:
     def _watchdog(self, prefix: bytes, match: re.Match[bytes]) -> None:
         """`[Rank n]` counts within the group. In newer releases a `[rankn]` before it gives the global rank."""
         stated = _GLOBAL_RANK.search(prefix)
-        rank = int(stated[1] if stated else match["rank"])
+        key = self._newest, int(stated[1] if stated else match["rank"])
         if match["seq"]:
             size = int(match["size"]) if match["size"] else None
-            self.timeouts.setdefault(rank, Timeout(None, _operation(match["op"]), int(match["seq"]), size))
-        timeout, group = self.timeouts.get(rank), _GROUP.search(prefix)
+            self.timeouts.setdefault(key, Timeout(None, _operation(match["op"]), int(match["seq"]), size))
+        timeout, group = self.timeouts.get(key), _GROUP.search(prefix)
         if timeout and group and group[1] == b"0":
             timeout.group = WORLD
 
     def finish(self) -> list[Process]:
-        processes = [process for devices in self._processes.values() for process in devices.values()]
+        processes = self._ended + [process for devices in self._processes.values() for process in devices.values()]
         _name_whole_job_communicators(processes)
         for process in processes:
             _drop_copies(process)

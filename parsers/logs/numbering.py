@@ -8,7 +8,7 @@ from commscope.arrays import NONE
 from commscope.notes import Note, warning
 from commscope.parsers.logs.processes import Process
 
-_BETWEEN_RUNS_NS = 60 * 10**9
+BETWEEN_RUNS_NS = 60 * 10**9
 
 
 def latest_run(processes: Sequence[Process], notes: list[Note]) -> list[Process]:
@@ -36,7 +36,8 @@ def _are_peers(first: Process, second: Process) -> bool:
 def _without_replaced(processes: Sequence[Process]) -> list[Process]:
     holders: dict[Hashable, Process] = {}
     replaced, successors = set(), set()
-    for process in reversed(sorted(processes, key=lambda process: process.first_ns)):  # noqa: C413 - ties reverse too
+    order = {process: index for index, own in enumerate(_connected_sets(processes)) for process in own}
+    for process in sorted(reversed(processes), key=lambda process: (-process.first_ns, -order[process])):
         for seat in _seats(process):
             holder = holders.setdefault(seat, process)
             if holder is not process and not _are_peers(holder, process):
@@ -50,7 +51,7 @@ def _without_replaced(processes: Sequence[Process]) -> list[Process]:
         for process in processes
         if process not in replaced
         and not any(member.name in old for member in process.memberships)
-        and not NONE < process.last_ns < restart_ns - _BETWEEN_RUNS_NS
+        and not NONE < process.last_ns < restart_ns - BETWEEN_RUNS_NS
     ]
 
 
@@ -78,7 +79,7 @@ def _without_stale_sets(processes: list[Process]) -> list[Process]:
     """Drops what had fallen silent before the newest set of processes began."""
     sets = _connected_sets(processes)
     starts = [min(process.first_ns for process in own) for own in sets if any(p.widest() for p in own)]
-    newest_ns = max(starts, default=NONE) - _BETWEEN_RUNS_NS
+    newest_ns = max(starts, default=NONE) - BETWEEN_RUNS_NS
     stale = {process for own in sets if NONE < max(p.last_ns for p in own) < newest_ns for process in own}
     return [process for process in processes if process not in stale]
 

@@ -51,8 +51,10 @@ def claim(files: Sequence[File]) -> list[Source]:
 
 def _label(files: Sequence[File]) -> str:
     """Their common folder, if they are several and have one."""
-    common = os.path.dirname(os.path.commonprefix([file.label for file in files]))
-    return common if common and len(files) > 1 else files[0].label
+    try:
+        return os.path.commonpath([file.label for file in files]) or files[0].label
+    except ValueError:  # some paths are absolute and some are not
+        return files[0].label
 
 
 def _reader_of_head(head: bytes) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 from commscope.arrays import NONE, Array
 from commscope.events import Events
 from commscope.logrecords import Calls, LogGroup, LogRecords, Wait
-from commscope.notes import Note, info
+from commscope.notes import Note, info, warning
 from commscope.parsers.logs.numbering import latest_run, number
 from commscope.parsers.logs.processes import Membership, Process, Timeout
 from commscope.trace import Group, Header, Timeline, Trace, compact_ranks
@@ -21,6 +21,8 @@ _IN_PIECES = np.isin(range(len(OPS)), (ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, G
 _IS_COLLECTIVE = ~np.isin(range(len(OPS)), POINT_TO_POINT)
 
 Members = list[tuple[int, Membership]]
+Timeouts = Mapping[tuple[Process | None, int], Timeout]
+"""Those given by global rank, with no process. Each also has the last process to start before it in its file."""
 
 
 def log_trace(
@@ -37,16 +39,9 @@ def log_trace(
     return Trace(header, Events.make(0))
 
 
-def text_trace(
-    name: str, processes: Sequence[Process], notes: list[Note], timeouts: Mapping[int, Timeout] | None = None
-) -> Trace:
-    """`timeouts` are those that the log gives by global rank, with no process."""
+def text_trace(name: str, processes: Sequence[Process], notes: list[Note], timeouts: Timeouts | None = None) -> Trace:
     ranks, world = number(latest_run(processes, notes), notes)
-    by_rank = {rank: process for process, rank in ranks.items()}
-    for rank, timeout in (timeouts or {}).items():
-        process = by_rank.get(rank) or Process("", 0)
-        process.timeouts.append(timeout)
-        ranks[process] = rank
+    _attach(timeouts or {}, ranks, one_run=len(ranks) == len(processes), notes=notes)
     by_group = _by_group(ranks)
     sizes = {group: max(member.size or 0 for _, member in own) or None for group, own in by_group.items() if group}
     seats = {
@@ -67,6 +62,18 @@ def text_trace(
     records = LogRecords(sorted(ranks.values()), calls, groups, waits, dict(algorithms), unsure)
     hosts = {rank: process.host for process, rank in ranks.items()}
     return log_trace(name, records, sizes.get(world or ""), hosts, notes)
+
+
+def _attach(timeouts: Timeouts, ranks: dict[Process, int], one_run: bool, notes: list[Note]) -> None:
+    by_rank = {rank: process for process, rank in ranks.items()}
+    own = [(rank, timeout) for (before, rank), timeout in timeouts.items() if one_run or before in ranks]
+    for rank, timeout in own:
+        process = by_rank.setdefault(rank, Process("", 0))
+        process.timeouts.append(timeout)
+        ranks[process] = rank
+    notes.append(
+        warning("mixed_runs", "Timeouts that may be an earlier run's were left out.", len(own) < len(timeouts))
+    )
 
 
 def _by_group(ranks: Mapping[Process, int]) -> dict[str | None, Members]:

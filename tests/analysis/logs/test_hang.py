@@ -1,0 +1,172 @@
+import os
+
+import pytest
+
+from sample_traces import make_hccl_logs
+from tests.parsers.logs import logfiles as f
+from tests.parsers.logs.logfiles import analyze, codes, dump, entry, waits, write, write_dumps
+
+DONE = [entry(1), entry(2)]
+PENDING = [*DONE, entry(3, state="scheduled")]
+TIMED_OUT = [*DONE, entry(3, state="started", retired=True)]
+
+
+def hccl_job(folder, size, reports):
+    inits = [f.hccl_init(rank, rank, size) for rank in range(size)]
+    lines = [f.hccl_timeout(rank, rank, size, **report) for rank, report in reports.items()]
+    return analyze(write(folder / "a.log", *inits, *lines))
+
+
+def nccl_job(folder, calls, *endings):
+    size = len(calls)
+    for rank, own in enumerate(calls):
+        write(folder / f"{rank}.log", f.nccl_init(rank, size), *(f.nccl_call(rank, op, size=size) for op in own))
+    return analyze(write(folder / "stderr.log", "starting\n", *endings).parent)
+
+
+def test_a_chain_of_waits_ends_at_the_suspect(tmp_path):
+    result = hccl_job(tmp_path, 4, {0: {"peer": 1}, 1: {"peer": 2}, 3: {"peer": 0}})
+    assert (result.hang.suspects, waits(result)) == ([2], {0: [1], 1: [2], 3: [0]})
+
+
+def test_with_no_peer_named_the_one_silent_rank_is_suspect(tmp_path):
+    assert hccl_job(tmp_path, 4, {0: {}, 1: {}, 3: {}}).hang.suspects == [2]
+
+
+@pytest.mark.parametrize("reports", [{0: {}}, {r: {"peer": (r + 1) % 4} for r in range(4)}], ids=["few", "circle"])
+def test_evidence_that_names_nobody(tmp_path, reports):
+    hang = hccl_job(tmp_path, 4, reports).hang
+    assert hang.suspects == [] and "names nobody" in hang.message
+
+
+def test_a_peer_whose_log_was_not_collected_is_not_accused(tmp_path):
+    result = analyze(write(tmp_path / "a.log", f.hccl_timeout(9, 0, 8, peer=1)))
+    assert (result.hang.suspects, waits(result)) == ([], {0: [1]})
+
+
+@pytest.mark.parametrize("odd", [{"api": "AllGather"}, {"count": 8}])
+def test_a_rank_that_timed_out_in_another_call_is_suspect(tmp_path, odd):
+    hang = hccl_job(tmp_path, 3, {0: {}, 1: odd, 2: {}}).hang
+    assert (hang.suspects, hang.mismatched) == ([1], [1])
+
+
+def test_two_ranks_that_differ_have_no_majority(tmp_path):
+    hang = hccl_job(tmp_path, 2, {0: {}, 1: {"api": "AllGather"}}).hang
+    assert (hang.suspects, hang.mismatched) == ([], [0, 1])
+
+
+def test_one_watchdog_timeout_and_the_counts_find_the_rank_behind(tmp_path):
+    hang = nccl_job(tmp_path, [["AllReduce"] * n for n in (4, 3, 2, 4)], f.watchdog(0)).hang
+    assert (hang.suspects, hang.behind, hang.op, hang.group, hang.seq) == ([2], [2], "all_reduce", "0x1234", 3)
+
+
+def test_a_log_that_merely_ends_earlier_is_no_hang(tmp_path):
+    result = nccl_job(tmp_path, [["AllReduce"] * n for n in (4, 4, 2)])
+    assert result.hang is None and "uneven_logs" in codes(result)
+
+
+def test_a_log_cut_mid_line_is_not_held_against_its_rank(tmp_path):
+    nccl_job(tmp_path, [["AllReduce"] * 3] * 3, f.watchdog(0), f.watchdog(1))
+    (tmp_path / "2.log").write_text((tmp_path / "2.log").read_text()[:-50])
+    hang = analyze(tmp_path).hang
+    assert (hang.suspects, hang.behind) == ([], [])
+
+
+def test_logs_that_end_in_different_calls(tmp_path):
+    hang = nccl_job(tmp_path, [["Broadcast", op] for op in ("AllGather", "AllReduce", "AllReduce")]).hang
+    assert (hang.suspects, hang.mismatched, hang.op, hang.seq) == ([0], [0], "all_reduce", 2)
+
+
+def test_a_lost_line_is_no_hang(tmp_path):
+    calls = ["AllGather", "AllReduce"] * 3
+    result = nccl_job(tmp_path, [calls, calls[:2] + calls[3:], calls])
+    assert result.hang is None and "mismatched_calls" in codes(result)
+
+
+@pytest.mark.parametrize("waiting", [PENDING, TIMED_OUT])
+def test_a_dump_that_lacks_the_awaited_collective(tmp_path, waiting):
+    result = analyze(write_dumps(tmp_path, [dump(waiting), dump(DONE), dump(waiting)]))
+    assert (result.hang.suspects, result.hang.seq, waits(result)) == ([1], 3, {0: [1], 2: [1]})
+    assert ("No timeout is recorded" in result.hang.message) == (waiting is PENDING)
+
+
+def test_waits_are_followed_through_groups(tmp_path):
+    pair = {"1": [1, 2]}
+    held = dump([*DONE, entry(1, state="scheduled", group="1", record_id=2)], 4, pair)
+    result = analyze(write_dumps(tmp_path, [dump(PENDING, 4), held, dump(DONE, 4, pair), dump(PENDING, 4)]))
+    assert (result.hang.suspects, result.hang.behind) == ([2], [1, 2])
+
+
+def test_collectives_called_in_opposite_orders(tmp_path):
+    dumps = [dump([entry(1, state="scheduled", group=name, record_id=0)], 2, {"1": [0, 1]}) for name in "01"]
+    for content in dumps:
+        content["entries"].insert(0, entry(1, group="2", record_id=0))
+    hang = analyze(write_dumps(tmp_path, dumps)).hang
+    assert hang.suspects == [] and "circle" in hang.message
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [DONE] * 3,
+        [PENDING] * 3,
+        [PENDING, PENDING, None],
+        [PENDING, DONE, [*DONE, entry(3)]],
+        [PENDING, DONE[:1], PENDING],
+        [PENDING, [entry(1), entry(2, retired=False)], PENDING],
+    ],
+    ids=["idle", "in flight", "not collected", "ended elsewhere", "dumped earlier", "watchdog at work"],
+)
+def test_dumps_of_a_running_job(tmp_path, entries):
+    assert analyze(write_dumps(tmp_path, [own and dump(own) for own in entries])).hang is None
+
+
+def test_a_dump_written_moments_after_the_call_is_of_a_running_job(tmp_path):
+    write_dumps(tmp_path, [dump(PENDING), dump(DONE), dump(PENDING)])
+    for path in tmp_path.iterdir():
+        os.utime(path, ns=(0, f.EPOCH_NS + 50 * 10**6))
+    assert analyze(tmp_path).hang is None
+
+
+def test_a_ring_that_dropped_the_groups_entries_accuses_nobody(tmp_path):
+    wrapped = dump([entry(5000, group="1")], groups={"1": [1]})
+    assert analyze(write_dumps(tmp_path, [dump(TIMED_OUT), wrapped, dump(TIMED_OUT)])).hang.suspects == []
+
+
+def test_after_a_timeout_the_one_rank_without_a_dump_is_suspect(tmp_path):
+    assert analyze(write_dumps(tmp_path, [dump(TIMED_OUT), None, dump(TIMED_OUT)])).hang.suspects == [1]
+
+
+def test_a_timeout_in_the_nccl_log_confirms_the_dumps(tmp_path):
+    write(write_dumps(tmp_path, [dump(PENDING), dump(DONE), dump(PENDING)]) / "err.log", f.watchdog(0))
+    hang = analyze(tmp_path).hang
+    assert hang.suspects == [1] and hang.message.startswith("Timed out")
+
+
+def test_the_account_stays_small_when_half_of_many_ranks_wait_for_the_rest(tmp_path):
+    lines = [f.nccl_init(r, 3000) + (f.nccl_call(r) + f.watchdog(r)) * (r % 2) + f.nccl_call(r) for r in range(3000)]
+    hang = analyze(write(tmp_path / "a.log", *lines)).hang
+    assert hang.suspects == list(range(0, 3000, 2))
+    assert sum(len(wait.waits_for) for wait in hang.waits) == 1024 * 16
+
+
+def test_the_sample_shows_its_planted_faults(samples, tmp_path):
+    result = analyze(samples / "hccl_logs_simulated")
+    assert (result.hang.suspects, result.hang.op) == ([make_hccl_logs.STOPPED_RANK], "all_gather")
+    assert result.enqueue_skew.last_ranks[0].rank == make_hccl_logs.LATE_RANK
+    make_hccl_logs.write(tmp_path)
+    for path in tmp_path.rglob("*.log"):
+        assert path.read_bytes() == (samples / "hccl_logs_simulated" / path.relative_to(tmp_path)).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "suspects", "op"),
+    [
+        ("flight_recorder_stall", [9, 14], "all_to_all"),
+        ("hccl_transport_timeout", [9], None),
+        ("hccl_notify_timeout", [], "all_reduce"),  # all four report a timeout
+    ],
+)
+def test_real_hangs(corpus, name, suspects, op):
+    hang = analyze(corpus / "logs" / name).hang
+    assert (hang.suspects, hang.op) == (suspects, op)
