@@ -19,6 +19,8 @@ from commscope.errors import CommscopeError
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL")  # they dump no core
+_SENT_BY_KERNEL = 0x80  # SI_KERNEL
+_POLL_S = 0.1
 _NO_STEP = (
     "warning: nothing was recorded, because no process took a step with a torch.optim optimizer. If the job has none, "
     "put `with commscope.profile(...) as p:` around its loop and call p.step() in it. If it has one, see that "
@@ -88,7 +90,16 @@ def _run(
             raise CommscopeError(f"{command[0]}: cannot be run ({error.strerror}); {advice}") from None
         for number in list(received):  # these came while it was starting
             children[0].send_signal(number)
-        return children[0].wait(), received
+        return _wait(children[0]), received
+
+
+def _wait(child: subprocess.Popen[bytes]) -> int:
+    """Where the system tells who sent a signal, an interrupt from `kill` is forwarded even in a terminal."""
+    while hasattr(signal, "sigtimedwait") and child.poll() is None:
+        sent = signal.sigtimedwait(_heeded(_FROM_KEYBOARD), _POLL_S)
+        if sent and sent.si_code != _SENT_BY_KERNEL:
+            child.send_signal(sent.si_signo)
+    return child.wait()
 
 
 @contextlib.contextmanager
@@ -101,9 +112,7 @@ def _forwarding(children: list[subprocess.Popen[bytes]]) -> Iterator[list[signal
         if children and not (number in _signals(_FROM_KEYBOARD) and _is_in_foreground()):
             children[0].send_signal(number)
 
-    # What nohup made us ignore, the job inherits only while we leave it alone.
-    handled = [number for number in _signals(_FORWARDED) if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, forward) for number in handled}
+    before = {number: signal.signal(number, forward) for number in _heeded(_FORWARDED)}
     try:
         yield received
     finally:
@@ -113,6 +122,11 @@ def _forwarding(children: list[subprocess.Popen[bytes]]) -> Iterator[list[signal
 
 def _signals(names: Sequence[str]) -> list[int]:
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
+def _heeded(names: Sequence[str]) -> list[int]:
+    """What nohup made us ignore, the job inherits only while we leave it alone."""
+    return [number for number in _signals(names) if signal.getsignal(number) != signal.SIG_IGN]
 
 
 def _is_in_foreground() -> bool:

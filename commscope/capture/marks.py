@@ -9,7 +9,7 @@ import weakref
 from typing import Any
 
 from commscope.capture.patches import Patches
-from commscope.capture.recorders import step_marker
+from commscope.capture.recorders import STEP_MARKER
 
 GARBAGE_COLLECTION = "Python garbage collection"
 
@@ -31,7 +31,7 @@ class Marks:
         gc.callbacks.append(self._on_collection)
 
     def begin_step(self, step: int) -> None:
-        self._step = self._begin(step_marker(step))
+        self._step = self._begin(f"{STEP_MARKER}{step}")
 
     def end_step(self) -> None:
         step, self._step = self._step, None
@@ -55,6 +55,8 @@ class Marks:
     def _remembering(self, enter: Any) -> Any:
         @functools.wraps(enter)
         def remember(annotation: Any) -> Any:
+            # A scheduled profiler of the job's marks steps even while it is off. Two sets would hide the true numbers.
+            annotation.name = annotation.name.replace(STEP_MARKER, "the job's own step #")
             entered = enter(annotation)
             if threading.get_ident() == self._thread:
                 self._annotations.add(annotation)

@@ -17,12 +17,9 @@ from commscope.capture import files, job
 from commscope.errors import CommscopeError
 from commscope.output import replacing
 
+STEP_MARKER = "ProfilerStep#"
 _BLOCK_BYTES = 1 << 20
 _GZIP_LEVEL = 1  # the job waits while we compress
-
-
-def step_marker(step: int) -> str:
-    return f"ProfilerStep#{step}"
 
 
 class Recorder(ABC):
@@ -125,7 +122,7 @@ def _compress(source: Path, target: Path, header: dict[str, Any], not_steps: dic
         block = block.replace(b"{", b"{" + added.encode(), 1)
         while block:
             for step, name in not_steps.items():
-                block = block.replace(f'"{step_marker(step)}"'.encode(), f'"{name}"'.encode())
+                block = block.replace(f'"{STEP_MARKER}{step}"'.encode(), f'"{name}"'.encode())
             packed.write(block)
             block = plain.read(_BLOCK_BYTES) + plain.readline()
 

@@ -1,0 +1,95 @@
+"""Runs PyTorch jobs on loopback, and reads what they recorded without commscope's own parser."""
+
+import gzip
+import json
+import socket
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from commscope.capture.settings import SETTINGS_VARIABLE, Settings
+
+DDP_JOB = Path(__file__).with_name("ddp_job.py")
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+PRELUDE = """
+import gc, os, sys, time, torch, commscope
+torch.set_num_threads(1)
+model = torch.nn.Linear(4, 4)
+def work():
+    model(torch.ones(4)).sum().backward()
+"""
+
+
+@dataclass
+class Process:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def said(self):
+        return [line for line in self.err.splitlines() if line.startswith("commscope: ")]
+
+    @property
+    def warnings(self):
+        return [line for line in self.said if line.startswith("commscope: warning")]
+
+
+class Jobs:
+    def __init__(self, server, folder):
+        self._server, self.folder = server, folder
+
+    def script(self, text, status=0, record=None):
+        """One process. With `record`, as under `commscope record --out traces` with those settings."""
+        path = self.folder / "script.py"
+        path.write_text(PRELUDE + textwrap.dedent(text))
+        env = {}
+        if record is not None:
+            options = {"skip": 2, "steps": 3, "ranks": None, "keep_slow": None, "keep": 3, **record}
+            env[SETTINGS_VARIABLE] = Settings.of(self.folder / "traces", **options).to_json()
+        return self._run([path], [env], status)[0]
+
+    def ddp(self, ranks=2, **options):
+        argv = [DDP_JOB, *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in options.items())]
+        job = {**LOOPBACK, "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
+        return self._run(argv, [{**job, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)], 0)
+
+    def _run(self, argv, environments, status):
+        logs = [self.folder / f"log{index}" for index in range(len(environments))]
+        common = {"argv": list(map(str, argv)), "cwd": str(self.folder)}
+        request = [{**common, "env": env, "log": str(log)} for env, log in zip(environments, logs, strict=True)]
+        print(json.dumps(request), file=self._server.stdin, flush=True)
+        processes = [
+            Process(code, log.with_suffix(".out").read_text(), log.with_suffix(".err").read_text())
+            for code, log in zip(json.loads(self._server.stdout.readline()), logs, strict=True)
+        ]
+        assert all(process.status == status for process in processes), processes
+        return processes
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def names(folder):
+    """Hidden ones too."""
+    return sorted(path.name for path in folder.iterdir())
+
+
+def read(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
+
+
+def spans(path, prefix):
+    found = [event for event in read(path)["traceEvents"] if event["ph"] == "X" and event["name"].startswith(prefix)]
+    return sorted(found, key=lambda event: event["ts"])
+
+
+def steps(path):
+    return [int(span["name"].removeprefix("ProfilerStep#")) for span in spans(path, "ProfilerStep#")]
+
+
+def only_trace(folder):
+    (path,) = folder.iterdir()
+    return path
