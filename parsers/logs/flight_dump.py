@@ -15,11 +15,13 @@ from commscope.arrays import NONE
 from commscope.errors import InputError
 from commscope.logrecords import Calls, Wait
 from commscope.parsers.bytestream import ByteStream
+from commscope.parsers.chrome.fields import whole_number
 from commscope.parsers.logs.unpickle import Refused, load_plain
 from commscope.parsers.sources import File
 from commscope.vocabulary import BARRIER, POINT_TO_POINT, UNKNOWN_OP, element_bytes, operation
 
 _MOST_BYTES = 1 << 30
+_MOST_FIELDS = 256
 _LEAST_STALL_NS = 10**9
 _DUMP_AFTER_TIMEOUT_NS = 15 * 10**9
 _PEER = re.compile(r"\d(?:->|<-)(\d{1,7})\Z")
@@ -63,13 +65,13 @@ class Entry(msgspec.Struct, gc=False):
         return (self.p2p_seq_id if self.pairwise else self.collective_seq_id) or self.seq_id or 0
 
     @property
-    def gloo(self) -> bool:
-        """Gloo leaves every entry `scheduled`, and retires it whether it succeeded or not."""
-        return self.profiling_name.startswith("gloo")
+    def stateless(self) -> bool:
+        """With no device events, as on gloo, an entry stays `scheduled` and is retired whether it succeeded or not."""
+        return not self.profiling_name.startswith(("nccl", "hccl", "xccl"))
 
     @property
     def completed(self) -> bool:
-        return bool(self.retired) if self.gloo else self.state in ("completed", None)
+        return self.state in ("completed", None) or (self.stateless and bool(self.retired))
 
 
 class Config(msgspec.Struct):
@@ -126,7 +128,7 @@ def read_dump(file: File) -> Dump:
     for name, own in by_group.items():
         dump.descriptions[name] = "".join(own[0].process_group[1:2])
         pending = _pending(own, status.get(str(own[0].pg_id), Status()))
-        if own[-1] is entries[-1] and own[-1].gloo and not pending and _dumped_at_timeout(own[-1], written_ns):
+        if own[-1] is entries[-1] and own[-1].stateless and not pending and _dumped_at_timeout(own[-1], written_ns):
             pending = own[-1:]
         dump.calls.append(_calls(name, own, pending))
         heads += [(name, entry) for entry in _heads(pending)]
@@ -165,8 +167,15 @@ def _load(file: File) -> tuple[_Content, list[Entry]]:
 
 
 def _entry(item: Any) -> Entry | None:
+    if not isinstance(item, dict) or len(item) > _MOST_FIELDS:
+        return None
     try:
         return msgspec.convert(item, Entry, strict=False)
+    except (ValueError, msgspec.ValidationError):
+        pass
+    try:  # a tool that passed the JSON on may have made its times floats
+        times = {key: whole_number(item.get(key)) for key in ("time_created_ns", "time_discovered_completed_ns")}
+        return msgspec.convert(item | times, Entry, strict=False)
     except (ValueError, msgspec.ValidationError):
         return None
 
@@ -182,7 +191,7 @@ def _pending(entries: list[Entry], status: Status) -> list[Entry]:
     for entry in entries:
         if not entry.completed:
             pending += [] if entry.pairwise == last.pairwise and 0 < entry.seq <= done else [entry]
-        elif not entry.gloo and (not entry.pairwise or entry.op == UNKNOWN_OP):
+        elif not entry.stateless and (not entry.pairwise or entry.op == UNKNOWN_OP):
             pending = []  # the group's stream has run past them
     return pending
 
@@ -209,13 +218,15 @@ def _wait(group: str, entry: Entry, latest_ns: int, written_ns: int) -> Wait:
     expired |= not entry.pairwise and 0 < (entry.timeout_ms or 0) * 10**6 <= waited_ns
     peer = _PEER.search(entry.profiling_name)
     seq = None if entry.pairwise else entry.seq
-    return Wait(NONE, group, entry.op, seq, _bytes(entry), [int(peer[1])] if peer else [], expired and not entry.gloo)
+    return Wait(
+        NONE, group, entry.op, seq, _bytes(entry), [int(peer[1])] if peer else [], expired and not entry.stateless
+    )
 
 
 def _calls(group: str, entries: list[Entry], pending: list[Entry]) -> Calls:
     rows, reached = [], 0
     for before, entry in zip([None, *entries], entries, strict=False):
-        if before and entry.op == UNKNOWN_OP and (entry.seq == before.seq or before.pairwise):
+        if before and entry.profiling_name.endswith(":coalesced") and (entry.seq == before.seq or before.pairwise):
             continue  # the entry that closes a coalesced batch
         numbered = not entry.pairwise and entry.seq > reached
         reached = entry.seq if numbered else reached
@@ -245,7 +256,8 @@ def _tensor_bytes(shapes: Any, dtypes: Any) -> int | None:
         element = _element_bytes(dtype[:64]) if isinstance(dtype, str) else None
         if not (element and isinstance(shape, list | tuple) and len(shape) <= 32):
             return None
-        if not all(type(length) is int and length >= 0 for length in shape):
+        lengths = [length for length in map(whole_number, shape) if length is not None]
+        if len(lengths) < len(shape):
             return None
-        total += math.prod(shape) * element
+        total += math.prod(lengths) * element
     return total if total < 2**50 else None

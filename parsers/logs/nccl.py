@@ -10,7 +10,7 @@ from commscope.errors import NotATrace
 from commscope.notes import Note, info
 from commscope.options import ReadOptions
 from commscope.parsers.logs.lines import Lines, damaged_note, text, time_ns
-from commscope.parsers.logs.processes import Membership, Process, Timeout
+from commscope.parsers.logs.processes import MOST_RANKS, Membership, Process, Timeout
 from commscope.parsers.logs.records import WORLD, text_trace
 from commscope.parsers.sources import Source
 from commscope.trace import Trace
@@ -22,7 +22,8 @@ _ALGORITHMS = dict(enumerate(("tree", "ring", "collnet_direct", "collnet_chain",
 # Messages are found wherever they start: ranks that share a pipe write into each other's lines.
 _MESSAGE = re.compile(
     rb"\] NCCL INFO (?:"
-    rb"(?P<begin>cudaDriverVersion \d)|(?P<op>\w{1,32}): opCount (?:\w{1,16} sendbuff \S{1,18} recvbuff \S{1,18} (?:acc \S{1,18} )?"
+    rb"(?P<begin>cudaDriverVersion \d)|"
+    rb"(?P<op>\w{1,32}): opCount (?:\w{1,16} sendbuff \S{1,18} recvbuff \S{1,18} (?:acc \S{1,18} )?"
     rb"count (?P<count>\d{1,19}) datatype (?P<type>\d{1,3}) op \d{1,10} root -?\d{1,10} "
     rb"comm (?P<comm>0x[0-9a-f]{1,16}) (?:\[nranks=(?P<size>\d{1,7})\] )?stream)?"
     rb"|(?:(?P<tuned>\w{1,32})(?P<engine> \[Copy Engine\])?: )?\d{1,19} Bytes -> (?:Algo (?P<algo>\w{1,32}) proto|cuda)"
@@ -132,7 +133,7 @@ class _Log:
         self._in_file.add(process)
         rank, size = int(match["rank"]), int(match["ranks"])
         _, known = self._comms.get((host, pid, match["new"]), (None, None))
-        if rank >= size or (known and not known.ops and match[0].endswith(b"COMPLETE")):
+        if not rank < size < MOST_RANKS or (known and not known.ops and match[0].endswith(b"COMPLETE")):
             return  # announced by its START line
         name = self._name(host, pid, process, fields)
         if b"busId" in fields:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from commscope.arrays import NONE
 from commscope.vocabulary import UNKNOWN_OP
 
-MOST_RANKS = 10**7  # a larger rank or size is damage
+MOST_RANKS = 1 << 20  # a larger rank or size is damage
 _MOST_BYTES = 1 << 46
 
 

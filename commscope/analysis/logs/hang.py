@@ -142,6 +142,8 @@ def _blame_silence(log: LogRecords, sets: Sequence[Blocked], waiters: set[int], 
     for name in {blocked.waits[0].group for blocked in sets}:
         group = log.groups.get(name or "") or LogGroup(None, log.ranks if name is None else ())
         members, size = group.ranks, group.size or len(group.ranks)
+        if size > 2 * len(logged):
+            continue
         silent = [rank for rank in members if rank not in waiters]
         missing = [rank for rank in silent if rank not in logged]
         if not log.snapshot and not missing and 2 * len(silent) <= size == len(members):

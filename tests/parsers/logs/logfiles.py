@@ -51,7 +51,8 @@ def hccl_timeout(pid, rank, size, peer="local", api="AllReduce", index=3, name="
         f"base information is streamID:[3], taskID[7], tag[{api}_{name}], AlgType(level 0-1-2):[ring-ring-NHR].",
         f"para information is notify id:[0x48], stage:[ffffffff], remote rank:[{peer}].",
         f"groupRank information is group:[{name}], user define information[], rankSize[{size}], rankId[{rank}].",
-        f"opData information is timeStamp:[2025-03-07-11:00:01.493.816], index[{index}], count[{count}], dataType[int8].",
+        f"opData information is timeStamp:[2025-03-07-11:00:01.493.816], index[{index}], "
+        f"count[{count}], dataType[int8].",
     )
     prefix = "[TaskExecStage][Timeout][Host]Task run failed, "
     return "".join(plog(pid, prefix + part, 50 * 10**6, "ERROR") for part in parts)

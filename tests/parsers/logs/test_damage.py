@@ -77,3 +77,8 @@ def outcome(folder, kind, seed):
 def test_damage_gives_a_result_or_a_message(tmp_path, kind):
     outcomes = [outcome(tmp_path, kind, seed) for seed in range(40)]
     assert all(isinstance(found, bytes) or str(tmp_path) in found for found in outcomes)
+
+
+def test_an_absurd_group_size_is_not_taken_for_the_world(tmp_path):
+    result = f.analyze(f.write(tmp_path / "a.log", f.nccl_init(0, 2), f.nccl_init(1, 9_999_999), f.watchdog(0)))
+    assert result.run.world_size == 2

@@ -51,6 +51,17 @@ def test_a_coalesced_batch_whose_parts_stay_scheduled_has_ended(tmp_path):
     assert (list(counts(result)), result.hang) == (["send"], None)
 
 
+@pytest.mark.parametrize("spell", [float, str])
+def test_numbers_that_another_tool_respelled(tmp_path, spell):
+    respelled = entry(1, time_created_ns=spell(17 * 10**17), input_sizes=[[spell(512)]], timeout_ms=spell(5))
+    assert counts(analyze(write_dumps(tmp_path, [dump([respelled])], as_json))) == {"all_reduce": (1, 2048)}
+
+
+@pytest.mark.parametrize("name", ["gloo:all_reduce", "custom:all_reduce"])
+def test_a_backend_that_retires_scheduled_entries_has_not_timed_out(tmp_path, name):
+    assert analyze(write_dumps(tmp_path, [dump([entry(1, name, "scheduled", retired=True)])] * 3)).hang is None
+
+
 def test_a_trace_that_mentions_pg_config_is_left_to_its_reader(samples):
     assert "flight_recorder" not in analyze(samples / "gloo_4rank").run.formats
 

@@ -133,10 +133,10 @@ def test_a_log_with_nothing_to_read_names_the_settings(tmp_path):
 
 def test_memory_is_a_few_numbers_a_call(tmp_path):
     peaks = []
-    for calls in (5_000, 10_000):
+    for calls in (8_000, 16_000):
         path = write(tmp_path / "a.log", INIT, (nccl_call(0, us=1) + nccl_call(1, us=2)) * calls)
         tracemalloc.start()
         analyze(path)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 10_000 * 100
+    assert peaks[1] - peaks[0] < 16_000 * 64
