@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
+
+from msgspec import Struct
 
 from commscope import units
 from commscope.reports.html import charts, tables
@@ -18,10 +20,22 @@ _BUCKET_COLUMNS = (
     tables.share("Exposed", "exposed_fraction", "exposed_comm"),
     tables.share("Overlap", "overlap_fraction"),
     tables.time("Exposed time", "exposed_comm_ns"),
-    tables.time("of which waiting", "exposed_wait_ns"),
+    tables.time("Exposed: waiting", "exposed_wait_ns"),
     tables.time("Compute", "compute_ns"),
     tables.time("Idle", "idle_ns"),
 )
+
+
+class _Bar(Struct):
+    tick: str
+    title: str
+    buckets: dict[str, float]  # empty if unknown
+    marked: bool
+    link: str | None = None
+
+    @property
+    def total_ns(self) -> float:
+        return sum(self.buckets.values())
 
 
 def step_name(step: int | None) -> str:
@@ -52,12 +66,13 @@ def _names(buckets: Iterable[dict[str, float]]) -> dict[str, str]:
     return names
 
 
-def stack(times: Times, title: str = "") -> Stack | None:
+def stack(times: Times) -> Stack | None:
     buckets, window_ns = mean_buckets([times]), times.window_ns
     if not buckets or not window_ns:
         return None
     shares = {key: ns / window_ns for key, ns in buckets.items()}
-    return Stack([Swatch(k, name, units.percent(shares[k]), shares[k]) for k, name in _names([buckets]).items()], title)
+    shown = [(key, name) for key, name in _names([buckets]).items() if shares[key] >= 0.0005]  # not "0.0%"
+    return Stack([Swatch(key, name, units.percent(shares[key]), shares[key]) for key, name in shown])
 
 
 def condense(count: int, outliers: set[int]) -> list[list[int]]:
@@ -92,65 +107,56 @@ def _rank_outliers(document: Document) -> list[int]:
     return [*(i for i, rank in enumerate(ranks) if rank.rank in blamed), *_extremes(ranks, "delay_caused_ns")]
 
 
-def _stacked(
-    noun: str, rows: Sequence[Times], runs: list[list[int]], titles: list[str], marked: list[bool], axis_ns: float
-) -> tuple[charts.Spec, list[Swatch]] | None:
-    buckets = [mean_buckets([rows[index] for index in run]) for run in runs]
-    names = _names(buckets)
+def _chart(title: str, noun: str, bars: list[_Bar], *, count: int, axis_ns: float, caption: str) -> Chart | None:
+    names = _names(bar.buckets for bar in bars)
     if not names:
         return None
-    totals = [sum(times.values()) for times in buckets]
-    axis_ns = max(axis_ns, *totals)
+    axis_ns = max(axis_ns, *(bar.total_ns for bar in bars))
     unit_ns, unit = charts.time_unit(axis_ns)
-    x = list(range(len(runs)))
+    x, marked = list(range(len(bars))), [at for at, bar in enumerate(bars) if bar.marked]
+    # Among many bars a mark needs its number, if there is room for that.
+    numbered = len(bars) > 24 and all(b - a > len(bars) / 20 for a, b in pairwise(marked))
+    top = axis_ns / unit_ns * (1.22 if numbered and marked else 1.1)
     data = [
-        charts.bars(x, [times.get(key, 0) / unit_ns for times in buckets], COLOURS[key], [], hoverinfo="skip")
+        charts.bars(x, [bar.buckets.get(key, 0) / unit_ns for bar in bars], COLOURS[key], [], hoverinfo="skip")
         for key in names
     ]
     # One clear bar over each stack carries its tooltip, so that thin layers need no aim.
     tooltips = [
-        charts.tooltip(title, *(f"{name}: {units.duration(times.get(key))}" for key, name in reversed(names.items())))
-        for title, times in zip(titles, buckets, strict=True)
+        charts.tooltip(bar.title, *(f"{names[key]}: {units.duration(bar.buckets.get(key))}" for key in reversed(names)))
+        for bar in bars
     ]
-    top = axis_ns / unit_ns * 1.09
     data.append(charts.bars(x, [top] * len(x), "rgba(0,0,0,0)", tooltips, base=0))
+    marks = [charts.mark(at, bars[at].total_ns / unit_ns, f"{bars[at].tick}<br>" * numbered + "▼") for at in marked]
+    unknown = [charts.mark(at, 0, "?") for at, bar in enumerate(bars) if not bar.buckets]
     layout = {
         "barmode": "stack",
-        "bargap": 0.2 if len(x) < 60 else 0.08,
+        "bargap": 0.2 if len(bars) < 60 else 0,
         "xaxis": {"title": charts.axis_title(noun)},
         "yaxis": charts.time_axis(unit, range=[0, top]),
-        "annotations": [charts.mark(at, totals[at] / unit_ns) for at in x if marked[at]],
+        "annotations": marks + unknown,
     }
-    legend = [Swatch(key, name) for key, name in names.items()] + [Swatch("mark", _MARKS[noun])] * any(marked)
-    return {"data": data, "layout": layout}, legend
-
-
-def _condensed(noun: str, count: int, runs: list[list[int]]) -> str:
-    if len(runs) == count:
-        return ""
-    most = max(map(len, runs))
-    return f"Of {count:,} {noun}s, outliers have a bar each; other bars are means of up to {most:,} neighbours."
+    spec = {"data": data, "layout": layout, "ticks": [bar.tick for bar in bars], "links": [bar.link for bar in bars]}
+    legend = [Swatch(key, name) for key, name in names.items()] + [Swatch("mark", _MARKS[noun])] * bool(marks)
+    pooled = f"Of {count:,} {noun}s, outliers have a bar each; other bars are means of neighbours."
+    caption = sentences(caption, pooled if len(bars) < count else "", "? marks an unknown." if unknown else "")
+    return Chart(title, spec, 250, caption, legend)
 
 
 def step_chart(document: Document, panels: dict[int, str], title: str = "By step", axis_ns: int = 0) -> Chart | None:
     """`panels` names the postmortem of each step that has one. `axis_ns` lets two charts share a scale."""
-    steps = document.steps
-    if len(steps) < 2:
+    if len(document.steps) < 2:
         return None
-    runs = condense(len(steps), set(_step_outliers(document)))
-    titles = [_step_title([steps[index] for index in run]) for run in runs]
-    slow = [any(steps[index].slow for index in run) for run in runs]
-    if not (drawn := _stacked("step", steps, runs, titles, slow, axis_ns)):
-        return None
-    spec, legend = drawn
-    spec["ticks"] = [step_tick(steps[run[0]]) for run in runs]
-    spec["links"] = [panels.get(run[0]) if len(run) == 1 else None for run in runs]
+    bars = []
+    for run in condense(len(document.steps), set(_step_outliers(document))):
+        steps = [document.steps[index] for index in run]
+        slow = any(step.slow for step in steps)
+        bars.append(_Bar(step_tick(steps[0]), _step_title(steps), mean_buckets(steps), slow, panels.get(run[0])))
     caption = sentences(
         "Means over ranks." if len(document.ranks) > 1 else "",
-        "Click a slow step for its postmortem." if any(slow) and panels else "",
-        _condensed("step", len(steps), runs),
+        "Click a slow step for its postmortem." if any(bar.marked and bar.link for bar in bars) else "",
     )
-    return Chart(title, spec, 250, caption, legend)
+    return _chart(title, "step", bars, count=len(document.steps), axis_ns=axis_ns, caption=caption)
 
 
 def _step_title(steps: list[Step]) -> str:
@@ -164,19 +170,14 @@ def _step_title(steps: list[Step]) -> str:
 
 
 def rank_chart(document: Document, title: str = "By rank", axis_ns: int = 0) -> Chart | None:
-    ranks = document.ranks
-    if len(ranks) < 2:
+    if len(document.ranks) < 2:
         return None
-    runs = condense(len(ranks), set(_rank_outliers(document)))
-    titles = [_rank_title([ranks[index] for index in run]) for run in runs]
-    blamed = {culprit.rank for culprit in document.stragglers.culprits}
-    marked = [any(ranks[index].rank in blamed for index in run) for run in runs]
-    if not (drawn := _stacked("rank", ranks, runs, titles, marked, axis_ns)):
-        return None
-    spec, legend = drawn
-    spec["ticks"] = [str(ranks[run[0]].rank) for run in runs]
-    caption = sentences("Totals over the capture.", _condensed("rank", len(ranks), runs))
-    return Chart(title, spec, 250, caption, legend)
+    blamed, bars = {culprit.rank for culprit in document.stragglers.culprits}, []
+    for run in condense(len(document.ranks), set(_rank_outliers(document))):
+        ranks = [document.ranks[index] for index in run]
+        marked = any(rank.rank in blamed for rank in ranks)
+        bars.append(_Bar(str(ranks[0].rank), _rank_title(ranks), mean_buckets(ranks), marked))
+    return _chart(title, "rank", bars, count=len(document.ranks), axis_ns=axis_ns, caption="Totals over the capture.")
 
 
 def _rank_title(ranks: list[Rank]) -> str:

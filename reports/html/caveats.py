@@ -1,23 +1,31 @@
 """Which notes stand beside which figures. Every note is also listed at the end of the page."""
 
+from msgspec.structs import replace
+
 from commscope.notes import Note
 from commscope.reports.html.parts import Notes
 from commscope.schema import Document
 
-# A warning that is not here may weaken anything, and stands under all the headline figures.
 _CODES = {
-    "exposure": {"no_device_work", "no_comm_kernels", "unknown_names", "async_collectives", "gloo_on_device"},
-    "delay": {"missing_ranks", "unmatched", "start_skew", "group_assumed"},
+    "exposure": {
+        *("async_collectives", "comm_only", "cpu_run", "fused", "gloo_on_device", "hidden_transfers", "logs_only"),
+        *("no_comm_kernels", "no_compute", "no_device_work", "opaque_graphs", "unknown_names"),
+    },
+    "delay": {"ambiguous_group", "group_assumed", "missing_ranks", "shared_group_name", "start_skew", "unmatched"},
     "steps": {"no_step_marker"},
-    "clocks": set(),
+    "clocks": {"unaligned_clocks"},
     "bandwidth": {"unknown_sizes"},
-    "experts": set(),
-    "copies": set(),
+    "savings": {"mfu", "replay_error"},
+    "experts": {"hidden_transfers"},
+    "links": {"links_assumed", "links_left_out"},
+    "skew": {"enqueue_skew"},
 }
+_COUNT_IN_MESSAGE = {"missing_ranks"}
 
 
 def notes_on(document: Document, topic: str) -> list[Note]:
-    return [note for note in document.notes if note.code in _CODES[topic]]
+    notes = [note for note in document.notes if note.code in _CODES[topic]]
+    return [replace(note, count=1) if note.code in _COUNT_IN_MESSAGE else note for note in notes]
 
 
 def warnings_on(document: Document, topic: str) -> list[Note]:
@@ -30,6 +38,7 @@ def beside(document: Document, topic: str) -> Notes | None:
 
 
 def general_warnings(document: Document) -> Notes | None:
+    """Those with no figure of their own may weaken any, and stand under all the headline figures."""
     placed = set().union(*_CODES.values())
     notes = [note for note in document.notes if note.severity == "warning" and note.code not in placed]
     return Notes(notes) if notes else None

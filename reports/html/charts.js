@@ -4,6 +4,7 @@
 const specs = JSON.parse(document.getElementById("charts").textContent);
 const charts = [...document.querySelectorAll(".chart")];
 const drawnWidths = new Map();
+const CLEAR = "rgba(0,0,0,0)";
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: false };
 
 // As commscope.units.duration. Timelines and heat maps have too many points to carry a ready tooltip for each.
@@ -13,23 +14,26 @@ function duration(ns) {
   return `${ns.toFixed(power === 0 || ns >= 99.95 ? 0 : ns >= 9.995 ? 1 : 2)} ${["ns", "µs", "ms", "s"][power]}`;
 }
 
-function timelineTraces({ tracks, names, lanes, unit_ns }) {
+function timelineTraces({ tracks, names, rows, unit_ns }) {
+  // An exposed stretch has no name of its own. It takes that of the communication running at its start.
+  const comms = tracks.find((track) => track.kind === "comm")?.spans ?? [];
+  const during = (row, time) => comms.find(([at, start, length]) => at === row && start <= time && time < start + length);
   return tracks.map(({ kind, spans, label, colour, offset, width }) => ({
     type: "bar",
     orientation: "h",
-    y: spans.map(([lane]) => lane),
+    y: spans.map(([row]) => rows[row].y),
     base: spans.map(([, start]) => start / unit_ns),
     x: spans.map(([, , length]) => length / unit_ns),
-    hovertext: spans.map(([lane, , length, name]) =>
-      [`<b>${label}: ${duration(length)}</b>`, names[name], lanes[lane]].filter(Boolean).join("<br>"),
-    ),
+    hovertext: spans.map(([row, start, length, name]) => {
+      const shown = names[name || (kind === "exposed_comm" && during(row, start)?.[3])];
+      return [`<b>${label}: ${duration(length)}</b>`, shown, rows[row].name].filter(Boolean).join("<br>");
+    }),
     hoverinfo: "text",
-    marker: { color: colour, line: { width: 0 } },
+    marker: { color: colour, line: { width: kind === "host" ? 0.5 : 0, color: "#ccc" } },
     offset,
     width,
-    // Host spans come longest first. The first few carry their names, where those fit.
     ...(kind === "host" && {
-      text: spans.map(([, , , name], index) => (index < 40 ? names[name] : "")),
+      text: spans.map(([, , , name]) => names[name]),
       textposition: "inside",
       insidetextanchor: "start",
       textangle: 0,
@@ -38,11 +42,11 @@ function timelineTraces({ tracks, names, lanes, unit_ns }) {
   }));
 }
 
-function heatTrace({ z, zmax, colorscale, label, rows, columns, gap }) {
+function heatTrace({ z, zmin, zmax, colorscale, label, rows, columns, gap }) {
   const tooltip = (ns, row, column) =>
     `<b>${label}: ${ns === null ? "unknown" : duration(ns)}</b><br>${rows[row]}<br>${columns[column]}`;
   const hovertext = z.map((values, row) => values.map((ns, column) => tooltip(ns, row, column)));
-  const look = { zmin: 0, zmax, colorscale, showscale: false, xgap: gap, ygap: gap };
+  const look = { zmin, zmax, colorscale, showscale: false, xgap: gap, ygap: gap };
   return { type: "heatmap", z, hovertext, hoverinfo: "text", ...look };
 }
 
@@ -56,15 +60,15 @@ function thinTicks(labels, width) {
 
 function layoutOf(chart, spec) {
   const layout = structuredClone(spec.layout);
-  const axis = { automargin: true, fixedrange: true, zeroline: false, showgrid: false };
+  const axis = { automargin: true, fixedrange: true, zeroline: false, showgrid: false, ticks: "outside", tickcolor: CLEAR };
   const ticks = spec.ticks && thinTicks(spec.ticks, chart.clientWidth);
   return {
     width: chart.clientWidth,
     height: chart.clientHeight,
     margin: { l: 8, r: 12, t: 8, b: 8 },
     font: { family: getComputedStyle(chart).fontFamily, size: 12 },
-    paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)",
+    paper_bgcolor: CLEAR,
+    plot_bgcolor: CLEAR,
     showlegend: false,
     hovermode: "closest",
     hoverlabel: { align: "left", font: { family: getComputedStyle(chart).fontFamily, size: 12 } },

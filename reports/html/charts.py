@@ -1,6 +1,7 @@
 """What plotly figures have in common. They are plain dicts; charts.js adds fonts, margins and sizes."""
 
 import html
+import math
 import re
 from typing import Any
 
@@ -27,6 +28,12 @@ def time_unit(longest_ns: float) -> tuple[int, str]:
 
 def time_axis(unit: str, **more: Any) -> Spec:
     return {"ticksuffix": f" {unit}", "showgrid": True, "exponentformat": "none", **more}
+
+
+def log_ticks(low: float, high: float) -> list[int]:
+    """Round whole numbers from 10**low to 10**high."""
+    multiples = (1, 2, 5) if high - low < 2.2 else (1,)
+    return [m * 10**power for power in range(max(math.floor(low), 0), math.ceil(high) + 1) for m in multiples]
 
 
 def round_label(text: str) -> str:

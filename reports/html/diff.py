@@ -1,7 +1,10 @@
 """Two runs side by side."""
 
+import os
 from collections.abc import Callable
 from operator import itemgetter
+
+from msgspec.structs import replace
 
 from commscope import units
 from commscope.comparison.schema import Change, Diff, Side
@@ -32,6 +35,7 @@ _TIMES = (
 
 
 def diff_page(diff: Diff, base: Document, new: Document) -> Page:
+    diff = _without_shared_folders(diff)
     warnings = [note for note in diff.notes if note.severity == "warning"]
     opening = present(_figures(diff, base, new), Notes(warnings) if warnings else None, *_stacks(diff))
     runs = {"Base": base, "New": new}
@@ -53,6 +57,14 @@ def diff_page(diff: Diff, base: Document, new: Document) -> Page:
     ]
     facts = [f"Base: {units.shorten(diff.base.name, 120)}", f"New: {units.shorten(diff.new.name, 120)}"]
     return Page(facts, diff.headline, opening, [part for part in sections if part])
+
+
+def _without_shared_folders(diff: Diff) -> Diff:
+    """They tell the runs apart no better, and often hold a user's name."""
+    shared = os.path.commonprefix([side.name.rstrip("/\\") for side in (diff.base, diff.new)])
+    start = max(shared.rfind("/"), shared.rfind("\\")) + 1
+    base, new = (replace(side, name=side.name[start:]) for side in (diff.base, diff.new))
+    return replace(diff, base=base, new=new)
 
 
 def _change_figure(label: str, change: Change) -> Figure:

@@ -23,17 +23,26 @@ _MOST_HOST_LINES = 40
 def heat_section(document: Document, heat: HeatMap | None, panels: dict[int, str]) -> Section | None:
     if heat is None or len(heat.rows) < 2 or not heat.step_indexes:
         return None
+    if len(heat.step_indexes) == 1 and len({row.host for row in heat.rows}) == 1:
+        return None  # it would repeat the chart by rank
     tabs = []
     for field, name, colour, reading in _MEASURES:
         values = [getattr(row, field) for row in heat.rows]
-        if top_ns := max(max(filter(None, row), default=0) for row in values):
+        known = [ns for row in values for ns in row if ns is not None]
+        if top_ns := max(known, default=0):
+            # Starting above 0 brings out differences; stopping at half keeps noise from looking like one.
+            low_ns = min(*known, top_ns // 2)
             spec = _frame(document, heat, panels)
-            spec["heat"] |= {"z": values, "label": name, "zmax": top_ns, "colorscale": ramp(colour)}
-            legend = [Swatch(f"ramp {colour}", f"0 to {units.duration(top_ns)}")]
+            spec["heat"] |= {"z": values, "label": name, "zmin": low_ns, "zmax": top_ns, "colorscale": ramp(colour)}
+            legend = [Swatch(f"ramp {colour}", f"{units.duration(low_ns)} to {units.duration(top_ns)}")]
             legend += [Swatch("mark", "Slow step")] * bool(spec["layout"]["annotations"])
             height = _row_pixels(heat) * len(heat.rows) + 64
-            chart = Chart(f"{name} by rank and step", spec, height, sentences(reading, _cuts(document, heat)), legend)
+            blanks = "Blank cells are unknown." if len(known) < sum(map(len, values)) else ""
+            caption = sentences(reading, blanks, _cuts(document, heat))
+            chart = Chart(f"{name} by rank and step", spec, height, caption, legend)
             tabs.append(Panel(f"heat-{colour}", name, [chart]))
+    if document.stragglers.culprits:
+        tabs.sort(key=lambda panel: panel.id != "heat-caused")
     return section("heat", "Ranks by step", Tabs("Measure", tabs) if tabs else None)
 
 
@@ -57,7 +66,7 @@ def _frame(document: Document, heat: HeatMap, panels: dict[int, str]) -> charts.
     layout = {
         "margin": {"l": 8, "r": 12, "t": 18, "b": 8},
         "xaxis": {"title": charts.axis_title("step")},
-        "yaxis": {"range": [len(rows) - 0.5, -0.5], "tickvals": labelled, "ticktext": ticks, "ticks": "outside"},
+        "yaxis": {"range": [len(rows) - 0.5, -0.5], "tickvals": labelled, "ticktext": ticks},
         "shapes": [line | {"y0": at - 0.5, "y1": at - 0.5} for at in edges] if len(edges) <= _MOST_HOST_LINES else [],
         "annotations": [charts.mark(at, 1, yref="paper") for at, step in enumerate(steps) if step.slow],
     }

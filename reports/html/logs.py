@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from commscope import units
-from commscope.reports.html import tables
+from commscope.reports.html import caveats, tables
 from commscope.reports.html.parts import Figure, Figures, Items, Section, Table, Text, section
 from commscope.schema import Document, Hang
 
@@ -11,14 +11,14 @@ _MOST_LINES = 30
 
 
 def hang_figures(hang: Hang) -> list[Figure]:
-    place = (hang.group and f"group {hang.group}", hang.seq is not None and f"number {hang.seq}")
+    place = (hang.group and f"group {hang.group}", hang.seq is not None and f"sequence number {hang.seq}")
     suspects = _ranks(hang.suspects) if hang.suspects else units.UNKNOWN
     figures = [
-        Figure("Suspects", suspects, "" if hang.suspects else "The evidence names nobody."),
+        Figure("Suspects", suspects, "Where the waits lead." if hang.suspects else "The evidence names nobody."),
         Figure("Stuck in", hang.op or units.UNKNOWN, ", ".join(part for part in place if part)),
     ]
-    if hang.behind:
-        figures.append(Figure("Behind", _ranks(hang.behind), "Did not reach this collective."))
+    if hang.behind and hang.behind != hang.suspects:
+        figures.append(Figure("Behind", _ranks(hang.behind), "Had not enqueued what others had."))
     if hang.mismatched:
         figures.append(Figure("Mismatched", _ranks(hang.mismatched), "Called something different."))
     return figures
@@ -55,7 +55,7 @@ def _wait_table(hang: Hang) -> Table | None:
         tables.words("For", lambda waits: _ranks(waits[0].waits_for, 8) if waits[0].waits_for else "not logged"),
         tables.words("Operation", lambda waits: waits[0].op),
         tables.words("Group", lambda waits: waits[0].group),
-        tables.number("Number", lambda waits: waits[0].seq),
+        tables.number("Sequence number", lambda waits: waits[0].seq),
         kept="first those with a suspect",
     )
 
@@ -63,8 +63,8 @@ def _wait_table(hang: Hang) -> Table | None:
 def skew_figure(document: Document) -> Figure | None:
     if document.enqueue_skew is None:
         return None
-    skew = document.enqueue_skew.skew_ns
-    return Figure("Enqueue skew P99, host-side", units.duration(skew.p99), tables.spread(skew))
+    skew, warnings = document.enqueue_skew.skew_ns, caveats.warnings_on(document, "skew")
+    return Figure("Enqueue skew P99, host-side", units.duration(skew.p99), tables.spread(skew), warnings)
 
 
 def skew_section(document: Document, with_figures: bool) -> Section | None:
@@ -73,8 +73,9 @@ def skew_section(document: Document, with_figures: bool) -> Section | None:
     return section(
         "skew",
         "Enqueue skew",
-        Text("How far apart the hosts enqueued each collective. It is host-side, and says nothing of device time."),
+        Text("Host-side: how far apart the ranks enqueued each collective."),
         Figures([figure]) if with_figures else None,
+        caveats.beside(document, "skew"),
         tables.table(
             "Ranks most often last",
             document.enqueue_skew.last_ranks,

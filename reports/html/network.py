@@ -46,13 +46,14 @@ def _size_chart(fits: list[BandwidthFit]) -> Chart | None:
     sizes = [bin.bytes for fit in fits[: len(SERIES)] for bin in fit.bins if bin.busbw_gb_s and bin.bytes > 0]
     if len(sizes) < 2:
         return None
-    powers = range(math.floor(math.log10(min(sizes)) - 0.1), math.ceil(math.log10(max(sizes)) + 0.1) + 1)
+    low, high = math.log10(min(sizes)) - 0.3, math.log10(max(sizes)) + 0.3
+    ticks = charts.log_ticks(low, high)
     layout = {
         "xaxis": {
             "type": "log",
-            "range": [powers[0], powers[-1]],
-            "tickvals": [10**power for power in powers],
-            "ticktext": [charts.round_label(units.size(10**power)) for power in powers],
+            "range": [low, high],
+            "tickvals": ticks,
+            "ticktext": [charts.round_label(units.size(tick)) for tick in ticks],
             "showgrid": True,
             "title": charts.axis_title("message size"),
         },
@@ -89,6 +90,7 @@ def link_section(document: Document) -> Section | None:
     return section(
         "links",
         "Axes and links",
+        caveats.beside(document, "links"),
         tables.table(
             "Slow beside their like",
             topology.slow,
@@ -130,8 +132,8 @@ def _share_table(title: str, heading: str, shares: list[Share], caption: str = "
         tables.words(heading, lambda share: _readable(share.name or units.UNKNOWN)),
         tables.time("Total time", "comm_ns"),
         tables.time("Exposed", "exposed_comm_ns", "exposed_comm"),
-        tables.time("Waiting", "exposed_wait_ns", "exposed_wait"),
-        tables.time("Transfer", "exposed_transfer_ns", "exposed_transfer"),
+        tables.time("Waiting", "exposed_wait_ns"),
+        tables.time("Transfer", "exposed_transfer_ns"),
         tables.rate("Bus bandwidth", "busbw_gb_s"),
         caption=caption,
     )

@@ -104,7 +104,8 @@ def findings(document: Document, sections: list[Section]) -> Findings | None:
     claims = [
         Claim(
             "" if finding.cost_ns is None else units.duration(finding.cost_ns),
-            finding.message,
+            # A hang is both the verdict and a finding, and is said once.
+            "" if finding.message == document.verdict and finding.next_step else finding.message,
             finding.next_step,
             next((by_id[id] for id in _EVIDENCE.get(finding.code, ()) if id in by_id), None),
         )

@@ -12,7 +12,7 @@ COLOURS = {
     "compute": "#7ba7d7",
     "idle": "rgba(140,146,156,0.32)",
     "comm": "#a98f6d",
-    "host": "#77808c",
+    "host": "#6b7480",
     "caused": "#b0409a",
     "plain": "#8593a6",
 }
@@ -42,7 +42,7 @@ SERIES = {
 def ramp(colour: str) -> list[tuple[float, str]]:
     """From nearly clear to solid, which suits any background. The same as `.ramp` in report.css."""
     red, green, blue = bytes.fromhex(COLOURS[colour][1:])
-    return [(at, f"rgba({red},{green},{blue},{opacity})") for at, opacity in ((0, 0.05), (0.25, 0.4), (1, 1))]
+    return [(at, f"rgba({red},{green},{blue},{opacity})") for at, opacity in ((0, 0.04), (0.1, 0.26), (1, 1))]
 
 
 def colour_classes() -> str:

@@ -55,7 +55,7 @@ def postmortem_page(analysis: Analysis, postmortem: Postmortem) -> Page:
         document,
         section("origin", "Where it began", *steps.origin(postmortem)),
         section("timeline", "Timeline", *charts.values(), typical, caveats.beside(document, "clocks")),
-        section("excess", "What makes up the excess", *steps.excesses(postmortem)),
+        section("excess", "Breakdown", *steps.excesses(postmortem)),
         section("time", "Among the other steps", breakdown.step_chart(document, {})),
         heat.heat_section(document, analysis.visuals.heat_map, {}),
     )

@@ -30,7 +30,9 @@ def steps_section(analysis: Analysis) -> Section | None:
         Panel(
             ids[p.step_index],
             f"{step_name(p.step)}: {units.duration(p.duration_ns)}",
-            present(Text(p.verdict, "lead"), *origin(p), *excesses(p), charts.get(p.step_index)),
+            present(
+                Text(p.verdict, "lead"), *origin(p), *(excesses(p) if p.typical_ns else []), charts.get(p.step_index)
+            ),
         )
         for p in shown
     ]
@@ -38,7 +40,7 @@ def steps_section(analysis: Analysis) -> Section | None:
     more = f"The worst {len(shown)} of {slow:,} slow steps. For another, run commscope explain with --step."
     return section(
         "steps",
-        "Slow steps" if slow else "Timeline",
+        "Slow steps" if slow else "Longest step" if shown and len(document.steps) > 1 else "Timeline",
         Text(more, "caption") if 0 < len(shown) < slow else None,
         Tabs("Step", panels) if panels else None,
         typical,
@@ -63,6 +65,7 @@ def timelines(analysis: Analysis, postmortems: Sequence[Postmortem]) -> tuple[di
             axis_ns=axis_ns,
             ranks=len(document.ranks),
             culprit=culprits.get(view.step_index),
+            focus=culprits.get(view.step_index, next(iter(culprits.values()), None)),
             most_spans=_MOST_SPANS // len(drawn),
         )
 
@@ -90,6 +93,9 @@ def _hop(hop: Hop) -> str:
 
 
 def excesses(postmortem: Postmortem) -> list[Part]:
+    if postmortem.typical_ns is None:
+        name, time = tables.words("Operation", "name"), tables.time("Exposed", "time_ns", "exposed_comm")
+        return present(tables.table("Exposed time by operation", postmortem.ops, name, time))
     buckets = [row for row in postmortem.buckets if row.time_ns or row.typical_ns]
     return present(
         pair(

@@ -65,7 +65,7 @@ def _culprit_table(culprits: list[Culprit]) -> Table | None:
         tables.words("Host", "host"),
         tables.words("Cause", "cause"),
         tables.words("Group", "group"),
-        tables.words("Steps", lambda culprit: units.number_list(step for step in culprit.steps if step is not None)),
+        tables.words("Steps", lambda culprit: units.number_list((s for s in culprit.steps if s is not None), 4)),
         tables.time("Cost", "cost_ns", "caused"),
         tables.time("Saving if fixed", "saving_ns"),
         kept="the costliest",
@@ -115,15 +115,13 @@ def _delay_chart(delay: Distribution, bins: list[Bin]) -> Chart | None:
         lines.append({"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": y + 0.07, "line": line})
         side = "right" if x - low > (high - low) / 4 else "left"
         labels.append(charts.mark(x, y, f"{name} {units.duration(ns)}", yref="paper", xanchor=side, borderpad=2))
-    multiples = (1, 2, 5) if high - low < 2.2 else (1,)
-    ticks = [m * 10**power for power in range(max(math.floor(low), 0), math.ceil(high) + 1) for m in multiples]
+    ticks = charts.log_ticks(low, high)
     tallest = max(bin.count for bin in bins)
     layout = {
         "xaxis": {
             "range": [low, high],
             "tickvals": [math.log10(tick) for tick in ticks],
             "ticktext": [charts.round_label(units.duration(tick)) for tick in ticks],
-            "ticks": "outside",
         },
         "yaxis": {"showgrid": True, "range": [0, tallest * 1.35], "title": charts.axis_title("collectives")}
         | ({"dtick": 1} if tallest < 5 else {}),

@@ -58,7 +58,7 @@ def rate(heading: str, get: Getter, bar: str = "") -> Column:
 
 
 def times(ratio: float | None) -> str:
-    return units.UNKNOWN if ratio is None else f"{ratio:,.2f}\N{MULTIPLICATION SIGN}"
+    return units.UNKNOWN if ratio is None else f"{ratio:,.{2 if ratio < 10 else 0}f}\N{MULTIPLICATION SIGN}"
 
 
 def signed(ns: float | None) -> str:

@@ -3,7 +3,7 @@
 from commscope import units
 from commscope.reports.html import caveats, tables
 from commscope.reports.html.parts import Figure, Figures, Section, Table, section
-from commscope.schema import Document, Op
+from commscope.schema import Document
 from commscope.visuals import ExposedCollective
 
 _COLUMNS = (
@@ -11,24 +11,23 @@ _COLUMNS = (
     tables.size("Bytes", "bytes"),
     tables.time("Total time", "comm_ns"),
     tables.time("Exposed", "exposed_comm_ns", "exposed_comm"),
-    tables.time("of which waiting", "exposed_wait_ns", "exposed_wait"),
-    tables.time("of which transfer", "exposed_transfer_ns", "exposed_transfer"),
+    tables.time("Exposed: waiting", "exposed_wait_ns"),
+    tables.time("Exposed: transfer", "exposed_transfer_ns"),
     tables.rate("Bus bandwidth", "busbw_gb_s"),
 )
-
-
-def _weight(row: Op) -> float:
-    """Exposed time. Logs have none, and their rows go by bytes."""
-    return row.exposed_comm_ns if row.exposed_comm_ns is not None else (row.bytes or row.count) - 1e30
 
 
 def operation_section(document: Document, most_exposed: list[ExposedCollective]) -> Section | None:
     operation = tables.words("Operation", "op")
     means = "Totals over the capture" + (", as means over ranks." if len(document.ranks) > 1 else ".")
+    if len(document.ops) > 1 and document.summary.exposed_comm_ns:
+        means += " Where two run at once, Exposed counts the time for each; waiting and transfer count it once."
+    if document.summary.exposed_comm_ns and any(rank.exposed_comm_ns is None for rank in document.ranks):
+        means += " Exposed times cover only the ranks where they are known, so they can exceed the total."
     return section(
         "operations",
         "Operations",
-        tables.table("By operation", document.ops, operation, *_COLUMNS, by=_weight, caption=means),
+        tables.table("By operation", document.ops, operation, *_COLUMNS, caption=means),
         caveats.beside(document, "bandwidth"),
         _group_table(document),
         _collective_table(most_exposed),
@@ -47,7 +46,6 @@ def _group_table(document: Document) -> Table | None:
         tables.words("Operation", "op"),
         tables.words("Algorithm", lambda row: ", ".join(row.algorithms)),
         *_COLUMNS,
-        by=_weight,
         kept="the most exposed",
         caption="Means over each group's recorded ranks.",
     )
@@ -74,7 +72,7 @@ def _collective_table(rows: list[ExposedCollective]) -> Table | None:
 
 def what_if_section(document: Document) -> Section | None:
     error = document.stragglers.replay_error
-    caption = "" if error is None else f"With no change, the replay is within {units.percent(error)} of the recording. "
+    caption = "" if error is None else f"With no change, the replay is {units.percent(error)} off the recording. "
     return section(
         "what-if",
         "What if",
@@ -89,6 +87,7 @@ def what_if_section(document: Document) -> Section | None:
             caption=caption + "Savings overlap, so they do not add up.",
         ),
         _efficiency(document),
+        caveats.beside(document, "savings"),
     )
 
 

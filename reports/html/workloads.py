@@ -2,7 +2,7 @@
 
 from commscope import units
 from commscope.reports.html import caveats, tables
-from commscope.reports.html.parts import Figure, Figures, Section, Text, pair, section
+from commscope.reports.html.parts import Figure, Figures, Section, pair, section
 from commscope.schema import Copies, Document, Experts
 
 _BASES = {"split_sizes": "by split sizes", "compute": "by compute between dispatch and combine", None: ""}
@@ -14,7 +14,6 @@ _LIMITS = {
     "pageable": "pageable memory",
     None: None,
 }
-_HIDDEN = "Low-latency kernels transfer between launches, where a trace cannot see it. These times leave that out."
 
 
 def expert_section(document: Document) -> Section | None:
@@ -24,7 +23,6 @@ def expert_section(document: Document) -> Section | None:
         "experts",
         "Experts",
         _expert_figures(experts),
-        Text(_HIDDEN, "note warning") if experts.hidden_transfers else None,
         caveats.beside(document, "experts"),
         tables.table(
             "All-to-all by phase",
@@ -87,7 +85,6 @@ def copy_section(document: Document) -> Section | None:
     return section(
         "copies",
         "Copies",
-        caveats.beside(document, "copies"),
         tables.table(
             "By rank and direction",
             document.copies,
