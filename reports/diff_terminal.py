@@ -28,8 +28,8 @@ def print_diff(diff: Diff, html_path: str | None) -> None:
     console = make_console()
     console.print(text(diff.headline, "bold"))
     console.print()
-    console.print(text(_side("base", diff.base)))
-    console.print(text(_side("new ", diff.new)))
+    console.print(text(_side("base", diff.base)), soft_wrap=True)
+    console.print(text(_side("new ", diff.new)), soft_wrap=True)
 
     grid = table("mean step", "base", "new", "change", "")
     for part in diff.parts:

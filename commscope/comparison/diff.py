@@ -20,6 +20,7 @@ _LABELS = {
     "exposed_copy": "exposed copies",
     "idle": "idle",
 }
+_VISIBLE = 0.0005  # a smaller change reads as 0.0%
 _WORTH_NAMING = 0.1  # of the largest part's change
 
 
@@ -53,9 +54,11 @@ def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff
         *likeness.differences(base, new),
         *likeness.other_prompts(base, new),
     ]
+    cut = likeness.same_length(base, new)
+    closing = [note.message for note in cut] + ["The runs may not be comparable: see the warnings."] * bool(doubts)
     mixed = info("phase_mix", "The mean step of both runs has the baseline's mix of phases.")
     return Diff(
-        headline=_headline(step, parts, ops, base.has_markers or new.has_markers, bool(doubts)),
+        headline=" ".join([*_account(step, parts, ops, base.has_markers or new.has_markers), *closing]),
         base=_side(base, phases),
         new=_side(new, phases),
         step=step,
@@ -64,6 +67,7 @@ def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff
         phases=[_phase_change(base, new, phase) for phase in phases] if any(phases) else [],
         notes=[
             *dict.fromkeys(doubts),
+            *cut,
             *notes,
             *likeness.carried_warnings([run for run in runs if run.steady.by_phase]),
             *likeness.step_notes(runs, compared=True),
@@ -94,20 +98,20 @@ def _phase_change(base: NamedRun, new: NamedRun, phase: str | None) -> PhaseChan
     )
 
 
-def _headline(step: Change, parts: list[Change], ops: list[Movement], has_steps: bool, doubtful: bool) -> str:
+def _account(step: Change, parts: list[Change], ops: list[Movement], has_steps: bool) -> list[str]:
     if step.change_ns is None:
-        return "The change in step time is unknown."
+        return ["The change in step time is unknown."]
     subject, main = "Step time" if has_steps else "The capture's time", main_parts(parts)
-    if step.change_ns:
+    if abs(step.change_fraction or 0) >= _VISIBLE:
         text = (
             f"{subject} {'rose' if step.change_ns > 0 else 'fell'} from {duration(step.base_ns)} to "
             f"{duration(step.new_ns)} ({signed_duration(step.change_ns)}, {signed_percent(step.change_fraction)})"
         )
     else:
-        text = f"{subject} is unchanged at {duration(step.base_ns)}"
+        text = f"{subject} is {'about the same' if step.change_ns else 'unchanged'} at {duration(step.base_ns)}"
     listed = ", ".join(f"{part.label} {signed_duration(part.change_ns)}" for part in main)
     sentences = [f"{text}: {listed}." if main else f"{text}."]
     for part in main:
         if part.name == "exposed_comm":
             sentences += map(movement_sentence, main_movements(ops, 1 if (part.change_ns or 0) > 0 else -1, most=1))
-    return " ".join([*sentences, *(["The runs may not be comparable: see the notes."] if doubtful else [])])
+    return sentences

@@ -13,6 +13,7 @@ _INCOMPLETE = {
     "mixed_runs": "may hold several runs",
 }
 _LIKE_WORK = 0.1
+_SAME_LENGTH = 0.001
 
 
 def incomplete(run: NamedRun) -> list[Note]:
@@ -65,6 +66,18 @@ def differences(base: NamedRun, new: NamedRun) -> list[Note]:
     return found
 
 
+def same_length(base: NamedRun, new: NamedRun) -> list[Note]:
+    """Captures cut to a fixed time, as by `nsys profile --duration`, are equally long whatever the job's speed."""
+    old, now = base.document.summary, new.document.summary
+    if base.has_markers or new.has_markers or not (old.window_ns and now.window_ns):
+        return []
+    compute_moved = abs((now.compute_ns or 0) - (old.compute_ns or 0)) / old.window_ns
+    if not abs(now.window_ns / old.window_ns - 1) < _SAME_LENGTH < compute_moved / 10:
+        return []
+    message = "The captures seem cut to the same length, so they show how the time is shared and not the job's speed."
+    return [warning("fixed_length", message)]
+
+
 def other_prompts(base: NamedRun, new: NamedRun) -> list[Note]:
     """A prefill's time follows its tokens."""
     means = []
@@ -95,7 +108,7 @@ def step_notes(runs: Sequence[NamedRun], compared: bool) -> list[Note]:
         lists = [f"{listed} of {_names(own, len(runs))}" for listed, own in names.items()]
         notes.append(info(f"{code}_steps", f"Left out as {what}: {'; '.join(lists)}.", len(lists)))
     unmarked = [run.name for run in runs if run.steady.by_phase and not run.has_markers]
-    message = f"No step is marked in {_names(unmarked, len(runs))}, so the whole capture counts as one step."
+    message = f"In {_names(unmarked, len(runs))} no step is marked, so the whole capture counts as one step."
     notes.append(warning("no_steps", f"{message} See --step-marker.", len(unmarked)))
     if compared and (shared := shared_phases(runs)):
         lone = sorted({phase or "other" for run in runs for phase in run.steady.by_phase if phase not in shared})

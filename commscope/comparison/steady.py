@@ -7,6 +7,8 @@ from statistics import median
 
 from commscope.schema import Step
 
+_SHORT_RUN_STEPS = 3  # a common profiler schedule, and too few to give up a first step that is like the others
+_WARM_WITHIN = 0.05
 _OUTLYING_Z = 3.5
 _MAD_TO_SIGMA = 1.4826
 _LEAST_EXCESS = 0.1  # of the median; a z-score alone flags pure noise in short runs
@@ -35,7 +37,7 @@ def usual_range(values: Sequence[float], least_excess: float = 0.0) -> tuple[flo
 
 def steady_steps(steps: Sequence[Step]) -> SteadySteps:
     """Every phase keeps at least one step."""
-    timed = [index for index, step in enumerate(steps) if step.duration_ns is not None]
+    timed = [index for index, step in enumerate(steps) if None not in (step.duration_ns, step.exposed_comm_ns)]
     most_ranks = max((steps[index].ranks for index in timed if steps[index].duration_ns), default=0)
     phases: dict[str | None, list[int]] = defaultdict(list)
     for index in timed:
@@ -46,11 +48,17 @@ def steady_steps(steps: Sequence[Step]) -> SteadySteps:
         durations = [steps[index].duration_ns or 0 for index in indexes]
         if indexes[-1] == len(steps) - 1 and len(indexes) > 2 and 2 * durations[-1] < min(durations[:-1]):
             indexes, durations = indexes[:-1], durations[:-1]
-        count = _warmup_count(durations)
+        is_short = len(indexes) == _SHORT_RUN_STEPS
+        count = 0 if is_short and _starts_warm([steps[index] for index in indexes]) else _warmup_count(durations)
         kept[phase] = indexes[count:]
         warmup += indexes[:count]
     partial = set(timed).difference(warmup, *kept.values())
     return SteadySteps(kept, sorted(warmup), sorted(partial))
+
+
+def _starts_warm(steps: Sequence[Step]) -> bool:
+    figures = ([step.duration_ns or 0 for step in steps], [step.exposed_comm_ns or 0 for step in steps])
+    return all(abs(first - median(rest)) <= _WARM_WITHIN * first for first, *rest in figures)
 
 
 def _warmup_count(durations: Sequence[int]) -> int:

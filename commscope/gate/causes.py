@@ -24,7 +24,7 @@ def most_exposed(run: NamedRun) -> list[str]:
 def operation(op: str, run: NamedRun) -> list[str]:
     flows = [(key, flow) for key, flow in mean_step([run]).flows.items() if key[0] == op]
     return [
-        f"{run.flow_label(*key)} takes {duration(flow.comm_ns)} a step, of which {duration(flow.exposed_ns)} is exposed."
+        f"{run.flow_label(*key)} takes {duration(flow.comm_ns)} a step, {duration(flow.exposed_ns)} of it exposed."
         for key, flow in sorted(flows, key=lambda item: -(item[1].comm_ns or 0))[:_NAMED]
     ]
 

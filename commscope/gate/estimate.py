@@ -11,8 +11,7 @@ Series = Sequence[float]
 # Student's t at 95%, one-sided, by degrees of freedom; between entries the larger holds. One degree gets the value
 # for two: at its own 6.3, a second baseline would make the gate miss regressions that one baseline catches.
 _T_95 = {1: 2.920, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 8: 1.860, 10: 1.812, 15: 1.753, 30: 1.697, 120: 1.658}
-_USUAL_NOISE = 0.01
-_BORROWED_DEGREES = 4
+_STEADY_NOISE = 0.03  # a standard deviation, as a share of the baseline
 _LEAST_PAIRED_STEPS = 4
 _PATTERN_LEFT = 0.1  # the share of variance that pairing may leave, for two runs to have one pattern
 
@@ -39,21 +38,19 @@ class _Noise:
 
 
 def estimate_change(base: Sequence[Series], new: Sequence[Series]) -> Estimate:
-    """The difference of the means of run means. Each end of the interval is a one-sided 95% bound."""
+    """The difference of the means of run means. The interval's lower end is a one-sided 95% bound."""
     old, now = fmean(map(fmean, base)), fmean(map(fmean, new))
     if base == new:
         return Estimate(old, now, (0.0, 0.0))
     noise = _between_steps(base[0], new[0]) if len(base) == len(new) == 1 else _between_runs(base, new)
     if noise is None:
         return Estimate(old, now, None)
-    # A few values can show far more noise than there is, which would leave unchanged code inconclusive. So the upper
-    # end leans on the usual noise. The lower end, which fails a build, takes no such liberty.
-    usual = min(noise.variance, (_USUAL_NOISE * old) ** 2)
-    degrees = noise.degrees + _BORROWED_DEGREES
-    tempered = (noise.degrees * noise.variance + _BORROWED_DEGREES * usual) / degrees
-    below = _t(noise.degrees) * math.sqrt(noise.variance * noise.weight + noise.extra)
-    above = _t(degrees) * math.sqrt(tempered * noise.weight + noise.extra)
-    return Estimate(old, now, (now - old - below, now - old + above))
+    error = math.sqrt(noise.variance * noise.weight + noise.extra)
+    reach = _t(noise.degrees) * error
+    # With few steps or runs, a 95% upper bound leaves steady, unchanged code inconclusive one time in five or more.
+    # One standard error is enough to pass such runs: so little noise cannot hide a large regression.
+    steady = error**2 <= noise.weight * (_STEADY_NOISE * old) ** 2
+    return Estimate(old, now, (now - old - reach, now - old + (error if steady else reach)))
 
 
 def _t(degrees: int) -> float:

@@ -63,6 +63,7 @@ def regression_checks(
     if not phases:
         reasons = reasons or ["The runs have no phase of steps in common."]
         return [doubts.doubted(_blank(name, None), reasons) for name in _FIGURES], []
+    cut = [note.message for run in new for note in likeness.same_length(base[0], run)]
     checks: list[Check] = []
     notes: list[Note] = []
     for phase in phases:
@@ -70,7 +71,8 @@ def regression_checks(
         prompts = [note.message for run in new for note in likeness.other_prompts(base[0], run) if phase == "prefill"]
         for name, (_, field) in _FIGURES.items():
             decision = trial.decide(field)
-            checks.append(doubts.doubted(_check(name, trial, decision), [*reasons, *prompts]))
+            unmeasured = cut if name == "step_time" else []
+            checks.append(doubts.doubted(_check(name, trial, decision), [*reasons, *prompts, *unmeasured]))
             notes += _set_aside_notes(trial, decision)
             if least_change_ns > margin * decision.estimate.base:
                 message = f"A limit is never below {duration(least_change_ns)} a step; see --min-change-ms."

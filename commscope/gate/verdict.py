@@ -33,7 +33,11 @@ def judge(
         notes.append(warning("no_regression_check", "The config's max_regression was not judged; add --baseline."))
     used = [*baselines, *runs] if compared else runs
     reasons = " ".join(reason for check in checks for reason in check.reasons)
-    notes += [note for note in likeness.carried_warnings(used) if note.message.partition(": ")[2] not in reasons]
+    notes += [
+        note
+        for note in likeness.carried_warnings(used)
+        if note.code != "missing_ranks" and note.message.partition(": ")[2] not in reasons  # both are said elsewhere
+    ]
     if any(check.unit == "ns" and check.name != "straggler_p99" for check in checks):
         notes += likeness.step_notes(used, compared)
     verdicts = {check.verdict for check in checks}
