@@ -22,8 +22,8 @@ def steps_of(durations, ranks=None):
         ([900, 800, 700, 600, 100, 100], [0, 1, 2], []),  # never more than half
         ([100, 100, 100, 500, 100, 100], [0], []),  # a later slow step is no warm-up
         ([100, 200, 100, 200, 100, 200, 100, 200, 100, 100], [0], []),  # nor is a pattern
-        ([100, 100, 100, 3], [0], [3]),
-        ([100, 100, 100, 0], [0], [3]),
+        ([100, 100, 100, 100, 3], [0], [4]),
+        ([100, 100, 100, 100, 0], [0], [4]),
     ],
 )
 def test_what_is_left_out(durations, warmup, partial):
@@ -37,9 +37,9 @@ def test_a_step_that_some_ranks_lack_is_partial():
 
 
 def test_the_only_prefill_is_kept():
-    phases = ["prefill", "decode", "decode", "decode"]
+    phases = ["prefill", "decode", "decode", "decode", "decode"]
     steps = [Step(step=n, exposed_comm_ns=0, duration_ns=100, ranks=1, phase=phase) for n, phase in enumerate(phases)]
-    assert steady_steps(steps).by_phase == {"prefill": [0], "decode": [2, 3]}
+    assert steady_steps(steps).by_phase == {"prefill": [0], "decode": [2, 3, 4]}
 
 
 def test_steps_of_unknown_length_give_nothing():
