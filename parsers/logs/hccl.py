@@ -25,7 +25,7 @@ _KIND = re.compile(
     rb"|\[Wait\]\[(?P<connect>LinkEstablish|P2PConnected)\]|\| {1,8}[\w.:%]{3,64}\((?P<row>\d{1,7})\) {0,8}\|"
 )
 _FIELD = re.compile(rb"\b(\w{1,32}):?\[([^\[\]]{0,256})\]")
-_BARE_FIELD = re.compile(rb"\b(\w{1,32}):([^\[\],]{1,256}?)(?=,|\.?\s*\Z)")
+_BARE_FIELD = re.compile(rb"\b(\w{1,32}):([^\[\],]{0,255}[^\[\],. ])")  # of a device log
 _CALL_API = re.compile(
     r"(?i)(AllReduce|AllGather|ReduceScatter|AllTo+All|Broadcast|Reduce|Scatter|Gather|Barrier|BatchSendRecv|Send|Recv"
     r"|Receive)(?P<uneven>VC?(?!2))?(Inner|V2)*"

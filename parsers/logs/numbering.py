@@ -37,7 +37,8 @@ def _without_replaced(processes: Sequence[Process]) -> list[Process]:
     holders: dict[Hashable, Process] = {}
     replaced, successors = set(), set()
     order = {process: index for index, own in enumerate(_connected_sets(processes)) for process in own}
-    for process in sorted(processes[::-1], key=lambda process: (-process.first_ns, -order[process])):
+    oldest_first = sorted(processes, key=lambda process: (process.first_ns, order[process]))
+    for process in reversed(oldest_first):
         for seat in _seats(process):
             holder = holders.setdefault(seat, process)
             if holder is not process and not _are_peers(holder, process):
