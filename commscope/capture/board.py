@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import sys
 import time
 from typing import Any
 
@@ -26,7 +27,8 @@ class Board:
         self._own: dict[str, int] = {}
         self._store: Any = group.distributed_c10d._get_default_store() if group and self._has_peers else None
         self._ask("add", "present", 1)
-        if self._store is not None and place and place.rank == 0:
+        launcher_hosts_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        if self._store is not None and place and place.rank == 0 and not launcher_hosts_store:
             job.at_exit(self._linger)
 
     @property
@@ -61,6 +63,8 @@ class Board:
 
     def _linger(self) -> None:
         """Rank 0 often hosts the store. Its peers still need that for their last windows."""
+        if hasattr(sys, "last_value"):  # after an uncaught exception, they are stuck until we go
+            return
         deadline = time.monotonic() + _LINGER_S
         while self._ask("add", "present", 0) and time.monotonic() < deadline:
             time.sleep(0.05)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _LAUNCHERS = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
+_exit_actions: dict[int, list[Callable[[], None]]] = {}  # by process id
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,14 @@ def say(message: str) -> None:
 
 
 def at_exit(action: Callable[[], None]) -> None:
-    """Run `action` once as this process ends, and not in its forks."""
-    waiting = {os.getpid(): action}
-
-    def run() -> None:
-        if due := waiting.pop(os.getpid(), None):
-            due()
-
-    atexit.register(run)
+    """Run `action` as this process ends, after those given before it, and not in its forks."""
+    _exit_actions.setdefault(os.getpid(), []).append(action)
+    atexit.register(_run_exit_actions)
     # A worker that multiprocessing forked leaves by os._exit, which skips atexit.
     if (util := sys.modules.get("multiprocessing.util")) and sys.modules["multiprocessing"].parent_process():
-        util.Finalize(None, run, exitpriority=0)
+        util.Finalize(None, _run_exit_actions, exitpriority=0)
+
+
+def _run_exit_actions() -> None:
+    for action in _exit_actions.pop(os.getpid(), ()):
+        action()

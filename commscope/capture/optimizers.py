@@ -91,8 +91,9 @@ class _Follower:
 
     def _opened(self) -> Profile:
         if self._profile is None:
-            self._profile = Profile(self._settings, under_record=True).__enter__()
+            self._profile = Profile(self._settings, under_record=True)
             job.at_exit(self._profile.__exit__)
+            self._profile.__enter__()
         return self._profile
 
 

@@ -63,18 +63,15 @@ class Windows:
             self._current.steps_ns.append(now_ns - self._step_start_ns)
         if len(self._current.steps_ns) == self._settings.steps:
             self._current.recorder.drain()
-            drained_ns = perf_counter_ns()
-            self._stop(drained_ns - now_ns)
-            self._decide(leave=1 if self._judge else 0)
-            if not self._judge:
-                return
-            self._prepare(step)
-            now_ns = drained_ns
-        if not self._current.started:
-            self._start(self._current, now_ns)
-            now_ns = perf_counter_ns()
-        self._step_start_ns = now_ns
-        self._marks.begin_step(step)
+            drain_ns = perf_counter_ns() - now_ns
+            now_ns += drain_ns
+            self._turn_over(step, drain_ns, now_ns)
+        if self._current:
+            if not self._current.started:
+                self._start(self._current, now_ns)
+                now_ns = perf_counter_ns()
+            self._step_start_ns = now_ns
+            self._marks.begin_step(step)
 
     def finish(self) -> None:
         """Keep the whole steps of a window that the job leaves early."""
@@ -107,10 +104,23 @@ class Windows:
         self._current = _Window(make_recorder(self._settings.out, before_first_step), first)
         self._current.recorder.prepare()
 
+    def _turn_over(self, step: int, drain_ns: int, pause_start_ns: int) -> None:
+        try:
+            self._stop(drain_ns)
+            self._decide(leave=1 if self._judge else 0)
+        except Exception:
+            if self._judge:  # this rank drops out, but its peers have waited for it
+                self._judge.begin(step, perf_counter_ns() - pause_start_ns)
+            raise
+        if self._judge:
+            self._prepare(step)
+
     def _start(self, window: _Window, pause_start_ns: int) -> None:
         if self._settings.keep_slow and not self._judge:
             self._board = Board()
             self._judge = SlowSteps(self._settings.keep_slow, self._board)
+            if self._board.misses_peers and self._speaks:
+                job.say("warning: with no torch.distributed process group, ranks may keep different windows")
         window.place, window.started = job.place(), True
         window.recorder.start()
         if self._judge:

@@ -83,3 +83,4 @@ with profile as p:
 collectives = dist.group.WORLD._get_sequence_number_for_group()
 os.write(1, (json.dumps({"rank": rank, "losses": losses, "collectives": collectives}) + "\n").encode())
 dist.destroy_process_group()
+stall(args.steps, "exit")

@@ -43,15 +43,17 @@ class Jobs:
         """One process. With `record`, as under `commscope record --out traces` with those settings."""
         path = self.folder / "script.py"
         path.write_text(PRELUDE + textwrap.dedent(text))
-        env = {}
-        if record is not None:
-            options = {"skip": 2, "steps": 3, "ranks": None, "keep_slow": None, "keep": 3, **record}
-            env[SETTINGS_VARIABLE] = Settings.of(self.folder / "traces", **options).to_json()
-        return self._run([path], [env], status)[0]
+        return self._run([path], [self._recording(record)], status)[0]
 
-    def ddp(self, ranks=2, **options):
+    def _recording(self, record):
+        if record is None:
+            return {}
+        options = {"skip": 2, "steps": 3, "ranks": None, "keep_slow": None, "keep": 3, **record}
+        return {SETTINGS_VARIABLE: Settings.of(self.folder / "traces", **options).to_json()}
+
+    def ddp(self, ranks=2, record=None, **options):
         argv = [DDP_JOB, *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in options.items())]
-        job = {**LOOPBACK, "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
+        job = {**LOOPBACK, **self._recording(record), "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
         return self._run(argv, [{**job, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)], 0)
 
     def _run(self, argv, environments, status):

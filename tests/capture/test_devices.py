@@ -92,4 +92,4 @@ def test_on_ascend_only_the_kept_window_is_parsed_and_packed(jobs, tmp_path):
 def test_ascend_data_that_cannot_be_parsed_in_the_job_is_kept_raw(jobs, tmp_path):
     process = jobs.script("\n    CAN_PARSE = False" + FAKE_ASCEND)
     assert names(only_trace(tmp_path / "traces")) == ["FRAMEWORK", "profiler_info_0.json"]
-    assert "torch_npu.profiler.profiler.analyse(" in process.said[0]
+    assert "torch_npu.profiler.profiler.analyse(" in process.err

@@ -74,6 +74,13 @@ def test_a_peer_that_is_slow_to_restart_its_profiler_makes_no_slow_step_and_no_c
     assert all(culprit["cost_ns"] < 0.5e9 for culprit in result["stragglers"]["culprits"][1:])
 
 
+def test_rank_0_keeps_its_store_up_for_a_peer_that_ends_later(jobs, tmp_path):
+    late = [[0, 11, 1.0, "start"], [1, 12, 1.0, "exit"]]
+    first, second = jobs.ddp(record={"steps": 6, "keep_slow": 20, "keep": 1}, step_s=0.02, late=late)
+    assert windows(tmp_path / "traces") == ["steps8-11"] * 2
+    assert (len(first.err.splitlines()), second.err) == (1, "")
+
+
 def test_a_second_run_of_fewer_ranks_is_not_mixed_with_the_first(jobs, tmp_path):
     jobs.ddp(profile={"out": "traces"})
     first, second = jobs.ddp(profile={"out": "traces", "ranks": [1], "skip": 3, "steps": 2})
