@@ -14,6 +14,7 @@ from commscope.parsers.chrome.spans import Site, Spans
 _HARDWARE = "Ascend Hardware"
 _COMMUNICATION = ("HCCL", "Communication")
 _OPERATION_THREAD = re.compile(r"(?:Group (.+?) )?(?:Aicpu )?Communication")
+_TASK_TYPE = re.compile(r"^(AI|MIX|KERNEL)_[A-Z_]+$|_SQE$")
 _DEVICE_BITS = 0b11111
 
 
@@ -28,9 +29,9 @@ class Lane(IntEnum):
 
 def is_ascend(spans: Spans) -> bool:
     """A slice, or a file that is cut short, may have lost the names of its processes."""
-    return _HARDWARE in spans.process_names.values() or (
-        any("Task Type" in args for args in spans.args) and any(site.ph == "X" and not site.cat for site in spans.sites)
-    )
+    if _HARDWARE in spans.process_names.values():
+        return True
+    return any(_TASK_TYPE.search(str(args["Task Type"])) for args in spans.args if "Task Type" in args)
 
 
 class Lanes:

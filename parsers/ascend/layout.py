@@ -106,7 +106,7 @@ def _homes(folders: Sequence[str]) -> dict[str, str | None]:
             return parent if parent in roots else folder
         if folder in roots:
             return folder
-        above = home(parent)
+        above = None if os.path.basename(parent) == "logs" else home(parent)  # HCCL's logs may be kept there
         is_inner = name == TORCH_OUTPUT or _INNER_FOLDER.fullmatch(name) or above != parent
         return above if is_inner else None
 

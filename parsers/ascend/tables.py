@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from commscope.arrays import NONE, Array
+from commscope.arrow import labels_to_arrow
 from commscope.columns import Labels
 from commscope.errors import InputError, NotATrace
 from commscope.events import Events
 from commscope.notes import Note, warning
+from commscope.parsers import cells
 from commscope.parsers.ascend.operations import is_operation_name
 from commscope.parsers.ascend.recording import Recording, Totals
 from commscope.parsers.ascend.work import COMMUNICATION_CORES
-from commscope.parsers.csvtext import BLANK, Chooser, ColumnType, Sheet, read_sheet
+from commscope.parsers.csvtext import BLANK, Chooser, ColumnType, Sheet, bad_value, read_sheet
 from commscope.parsers.sources import File
 from commscope.vocabulary import COMPUTE
 
@@ -31,22 +33,22 @@ _ROUNDED = (
 )
 
 
-def kernel_columns(keys: list[str]) -> Mapping[str, ColumnType] | None:
+def _kernel_columns(keys: list[str]) -> Mapping[str, ColumnType] | None:
     for name, core, start, duration in _SPELLINGS:
         if {name, start, duration} <= set(keys):
-            return {name: "verbatim", core: "text", start: "us", duration: "us", **_OPTIONAL}
+            return {name: "verbatim", core: "text", start: "us", duration: "text", **_OPTIONAL}
     return None
 
 
-def total_columns(keys: list[str]) -> Mapping[str, ColumnType] | None:
+def _total_columns(keys: list[str]) -> Mapping[str, ColumnType] | None:
     return {**dict.fromkeys(_TOTALS, "us"), "device_id": "whole"} if set(_TOTALS) <= set(keys) else None
 
 
-def _read(file: File, choose: Chooser) -> Sheet:
+def _read(file: File, choose: Chooser, titles: str) -> Sheet:
     try:
         return read_sheet(file.path, file.label, choose)
-    except NotATrace as error:  # under this name, it is a damaged file and no stray
-        raise InputError(error.source, error.cause) from None
+    except NotATrace:  # under this name, it is a damaged file and no stray
+        raise InputError(file.label, f"has no header row with {titles}; use the file as it was exported") from None
 
 
 def _small(sheet: Sheet, key: str) -> Array:
@@ -66,7 +68,7 @@ def read_kernels(slices: Sequence[File]) -> Recording:
 
 
 def _read_slice(file: File, notes: list[Note]) -> tuple[Events, Labels]:
-    sheet = _read(file, kernel_columns)
+    sheet = _read(file, _kernel_columns, "Name, Start Time(us) and Duration(us)")
     name, core, start, duration = next(keys for keys in _SPELLINGS if keys[2] in sheet.numbers)
     unknown = Labels.repeat(None, sheet.length)
     events = Events.make(
@@ -75,7 +77,7 @@ def _read_slice(file: File, notes: list[Note]) -> tuple[Events, Labels]:
         name=sheet.texts[name].rename(str.strip).otherwise(Labels.repeat("unnamed", sheet.length)),
         kind=COMPUTE,
         start_ns=sheet.numbers[start],
-        duration_ns=sheet.numbers[duration],
+        duration_ns=_durations_ns(sheet, duration, file),
         step=_small(sheet, "step_id"),
         stream=sheet.texts.get("stream_id", unknown),
     )
@@ -85,6 +87,16 @@ def _read_slice(file: File, notes: list[Note]) -> tuple[Events, Labels]:
     events = events.take(timed)
     _check_precision(events, file, notes)
     return events, sheet.texts.get(core, unknown)[timed].rename(str.upper)
+
+
+def _durations_ns(sheet: Sheet, key: str, file: File) -> Array:
+    """A start time ends in a tab, so a spreadsheet keeps its decimal point while it gives durations a comma."""
+    column = labels_to_arrow(sheet.texts[key]).dictionary_decode()
+    mark = cells.decimal_mark_in([column], ",") or ","
+    try:
+        return cells.to_numbers(column, "us", mark)
+    except cells.BadCell as bad:
+        raise bad_value(file.label, sheet.where(bad.row), key, bad.value, bad.cause) from None
 
 
 def _check_precision(events: Events, file: File, notes: list[Note]) -> None:
@@ -100,7 +112,7 @@ def _check_precision(events: Events, file: File, notes: list[Note]) -> None:
 
 def read_step_totals(file: File) -> dict[int, Totals]:
     """By device, summed over steps."""
-    sheet = _read(file, total_columns)
+    sheet = _read(file, _total_columns, "Computing and Communication")
     device, columns = _small(sheet, "device_id"), [sheet.numbers[key] for key in _TOTALS]
     if any(np.any(column == BLANK) for column in columns):
         return {}

@@ -30,6 +30,11 @@ COLLECTIVE_RANGE = re.compile(r"(nccl|gloo|xccl|rccl|hccl|ucc|mpi)::?\w")
 COLLECTIVE_RECORD = "record_param_comms"
 _POLLING_CALL = re.compile("Query|Get|IsCapturing|EventRecord|WaitEvent|SetDevice|Occupancy|Attribute|Peek")
 
+# Ascend's events have no category. These are most of them, and their args are long.
+_CANN_CALLS = ("AscendCL@", "Runtime@", "Node@")
+_CANN_BOOKKEEPING = re.compile("(Create|Destroy)(TensorDesc|DataBuffer)|GetWorkspaceSize")
+_ASCEND_TIMES_ONLY = frozenset({"Notify_Wait", "Notify_Record", "Reduce_Inline", "Notify Wait", "Write Value"})
+
 _WANTED_ARGS = (
     *("name", "labels"),  # metadata
     *("Collective name", "In msg nelems", "Out msg nelems", "dtype", "Group size", "Seq", "Src Rank", "Dst Rank"),
@@ -71,6 +76,10 @@ def need(ph: str, cat: str, name: str) -> int:
         return NOTHING
     if cat in LAUNCHES:
         return NOTHING if _POLLING_CALL.search(name) else LINK
+    if not cat and name.startswith(_CANN_CALLS):
+        return NOTHING if _CANN_BOOKKEEPING.search(name) else LINK
+    if not cat and name in _ASCEND_TIMES_ONLY:
+        return TIMES
     if cat in OPERATORS or cat in PYTHON:
         return ARGS if name == COLLECTIVE_RECORD or COLLECTIVE_RANGE.match(name) else TIMES
     return ARGS

@@ -109,6 +109,7 @@ def test_a_timeline_that_lost_its_end_and_its_lane_names_is_still_read(tmp_path)
     "resave",
     [
         lambda text: re.sub(r"(\d)\.(\d)", r"\1,\2", text.replace(",", ";")),
+        lambda text: text.replace(",", ";").replace(".000", ",000"),  # start times, being text, keep their point
         lambda text: "Kernels of rank 0\n\n" + text.replace("\t", ""),
         lambda text: "\ufeff" + text.replace("\t", "").replace(",", "\t").replace("\n", "\r\n"),
     ],

@@ -70,6 +70,19 @@ def test_another_dialect_under_the_vendors_name_is_read_as_what_it_is(tmp_path):
     assert times_us(analyze(write_json(tmp_path / "trace_view.json", {"traceEvents": [kernel]}))) == (0, 40, 40)
 
 
+def test_a_plain_trace_that_speaks_of_task_types_is_not_taken_for_ascends(tmp_path):
+    span = {"ph": "X", "name": "all_reduce", "pid": 0, "tid": 0, "ts": 5, "dur": 40, "args": {"Task Type": "network"}}
+    assert analyze(write_json(tmp_path / "timers.json", [span]))["ranks"][0]["comm_ns"] == 40_000
+
+
+def test_logs_kept_in_a_ranks_folder_are_left_for_their_own_reader(tmp_path):
+    folder = rank_folder(tmp_path, 0)
+    kernels(folder, SIMPLE)
+    for name in ("plog-1.log", "logs/plog-2.log", "logs/plog/plog-3.log", "logs/profiler_1.log"):
+        write_json(folder.parent / name, "text")
+    assert "plog-1.log, plog-2.log, plog-3.log." in notes(analyze(tmp_path))["skipped_files"]
+
+
 def test_ranks_gathered_in_one_folder_stay_apart(tmp_path):
     for rank in (3, 4):
         timeline(tmp_path / "text", SIMPLE, f"trace_view_rank{rank}.json")
