@@ -162,7 +162,8 @@ def decimal_mark_in(columns: Iterable[Any], separator: str) -> str | None:
     """The mark that these columns of text prove, or else imply. None if 1,234 could be read two ways."""
     import pyarrow.compute as pc
 
-    marked = [column.filter(pc.match_substring_regex(column, "[.,]")) for column in columns]
+    stored = ((column, bytes(column.buffers()[2] or b"")) for column in columns)
+    marked = [column for column, text in stored if b"." in text or b"," in text]
 
     def has(pattern: str) -> bool:
         return any(pc.any(pc.match_substring_regex(column, pattern)).as_py() for column in marked)

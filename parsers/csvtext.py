@@ -21,7 +21,7 @@ from commscope.arrays import Array
 from commscope.columns import Labels
 from commscope.errors import InputError, NotATrace
 from commscope.notes import Note, info, warning
-from commscope.parsers.bytestream import ByteStream
+from commscope.parsers.bytestream import BLOCK_BYTES, ByteStream
 from commscope.parsers.sources import HEAD_BYTES
 from commscope.units import shorten
 
@@ -207,7 +207,7 @@ class _Body:
 
     def _pieces(self) -> Iterator[tuple[str, int]]:
         """Whole rows, and the number of the line that they start on."""
-        stream, data = ByteStream(self._path, self._label), b""
+        stream, data = ByteStream(self._path, self._label, BLOCK_BYTES), b""
         line = self._layout.header_line + 1
         for block in chain(stream.blocks(self._layout.body_offset), [None]):
             data += block or b""

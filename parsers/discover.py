@@ -36,7 +36,7 @@ _PACKINGS = (
     ("xz", re.compile(rb"\xfd7zXZ\0")),
 )
 _SAVED_RESULT = re.compile(rb'\s*\{\s*"(schema_version|verdict|clocks)"')
-_REPORT = re.compile(rb'(?is)\s*<!doctype html.{0,2000}?(<title>[^<]*commscope|content="commscope)')
+_REPORT = re.compile(rb"(?s)<!doctype html>.*?<title>commscope: ")
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,11 @@ def _open(file: File, scratch: Path, found: Discovery, unpacker: Unpacker | None
 
 def _packing(file: File) -> str | None:
     packing = next((name for name, magic in _PACKINGS if magic.match(file.head)), None)
+    if packing != "zip" or file.label.lower().endswith(".zip"):
+        return packing
     # Checkpoints, wheels and spreadsheets are zip files too, and can be huge.
     is_other_zip = not file.named or re.search(rb"/data\.pkl|\bxl/|^.{30}mimetype", file.head[:4096], re.DOTALL)
-    return None if packing == "zip" and is_other_zip and not file.label.lower().endswith(".zip") else packing
+    return None if is_other_zip else packing
 
 
 def _is_foreign(file: File, found: Discovery) -> bool:

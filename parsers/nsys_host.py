@@ -43,9 +43,9 @@ def has_times(start_ns: Array, end_ns: Array) -> Array:
 def strings_of(database: Database, ids: Array) -> Labels:
     """The text behind ids of the string table, which is too large to read whole."""
     distinct, codes = np.unique(ids, return_inverse=True)
-    query = "SELECT CAST(value AS TEXT) FROM StringIds WHERE id = ?"
-    found = [database.rows(query, (number,)) if "StringIds" in database.tables else [] for number in distinct.tolist()]
-    return Labels.of(rows[0][0] if rows else None for rows in found).gather(codes)
+    query = f"SELECT id, CAST(value AS TEXT) FROM StringIds WHERE id IN ({', '.join(map(str, distinct.tolist()))})"
+    found = dict(database.rows(query)) if "StringIds" in database.tables else {}
+    return Labels.of(map(found.get, distinct.tolist())).gather(codes)
 
 
 def read_calls(database: Database) -> HostSpans:

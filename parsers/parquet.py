@@ -17,7 +17,9 @@ from commscope.parsers.bytestream import GZIP, ZSTD, ByteStream
 from commscope.parsers.csvtext import BLANK, Chooser, ColumnType, Sheet, bad_value, column_key
 from commscope.units import duration, shorten
 
-MOST_ROWS = 2**31 - 1
+# Real tables take about 8 bytes a row. A file is refused only when it is past both limits.
+MOST_ROWS_A_BYTE = 25
+ROW_ALLOWANCE = 50_000_000
 _COARSEST_NS = 1000
 
 
@@ -31,8 +33,10 @@ def read_parquet(path: Path, label: str, choose: Chooser, metadata_key: str) -> 
             if types is None:
                 cause = "is a Parquet file, but not an event table; see docs/event-table.md for the columns"
                 raise NotATrace(label, cause)
-            if file.metadata.num_rows > MOST_ROWS:
-                raise InputError(label, f"has more than {MOST_ROWS:,} rows; split it by rank")
+            # A few bytes can state any number of equal rows.
+            if file.metadata.num_rows > max(ROW_ALLOWANCE, MOST_ROWS_A_BYTE * path.stat().st_size):
+                cause = f"has more than {MOST_ROWS_A_BYTE} rows for each of its bytes, which is the limit"
+                raise InputError(label, f"{cause}; if it is a real trace, split it by rank")
             metadata = (file.metadata.metadata or {}).get(metadata_key.encode())
             chosen = {key: titles[key] for key in titles if key in types}
             flat = {file.schema.column(index).path for index in range(len(file.schema))}

@@ -64,6 +64,8 @@ def read(source: Source, options: ReadOptions) -> Trace:
         sheet = read_sheet(path, label, choose_columns)
         description = _unpack_export(sheet)
     facts = None if description is None else exported.decode(description, label)
+    if facts and facts.rows != sheet.length:
+        sheet.notes.append(warning("edited_export", "An export has lost or gained rows since it was written."))
     _check_columns(sheet, label)
     return trace_of_sheet(sheet, facts, label, options, "table")
 

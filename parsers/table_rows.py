@@ -40,6 +40,8 @@ _KIND_SPELLINGS = {"communication": "comm", "computation": "compute", "memcpy": 
 _END = "(h|d|p|host|device|peer)"
 _DIRECTION = re.compile(f"(?i)(?<![a-z])(?:memcpy)?{_END}[ _-]?(?:2|to)[ _-]?{_END}(?![a-z])")
 _UNKNOWN_WORD = -2
+_MOST_BYTES = 10**15  # far above any buffer, and small enough to add up
+_TOO_LARGE = "which is too large; correct it"
 
 
 def trace_of_sheet(
@@ -52,7 +54,11 @@ def trace_of_sheet(
     rank, capture = rows.count("rank", np.int32, required=True), rows.count("capture", np.int32)
     host = sheet.texts.pop("host", None) or Labels.repeat(None, sheet.length)
     events = rows.events()
-    events = _with_user_rules(events if facts else _with_what_names_tell(events), options.classifier)
+    if not facts:
+        for key in ("bytes", "received_bytes"):
+            rows.refuse_any(getattr(events, key) > _MOST_BYTES, key, getattr(events, key), _TOO_LARGE)
+        events = _with_what_names_tell(events.replace(group=_without_float_tails(events.group)))
+    events = _with_user_rules(events, options.classifier)
     timeline, timelines = _timelines(events, rank, np.maximum(capture, 0), host, facts)
     events = events.replace(timeline=timeline)
     if facts:
@@ -86,7 +92,7 @@ class _Rows:
             self.require(values == BLANK, key)
         fix = "use numbers from 0" if required else "leave the cell empty where there is none"
         self.refuse_any((values < 0) & (values != BLANK), key, values, f"which is negative; {fix}")
-        self.refuse_any(values >= np.iinfo(dtype).max, key, values, "which is too large; correct it")
+        self.refuse_any(values >= np.iinfo(dtype).max, key, values, _TOO_LARGE)
         return nulls_as_none(values, dtype)
 
     def time(self, name: str) -> Array | None:
@@ -123,17 +129,16 @@ class _Rows:
         columns |= {f"{name}_ns": self.time(name) for name in ("start", "duration", "launch")}
         if np.any(columns["name"].codes < 0):
             columns["name"] = columns["name"].otherwise(Labels(kind, KINDS))
-        if "group" in columns and any(name.endswith(".0") for name in columns["group"].values):
-            columns["group"] = columns["group"].rename(_without_float_tail)
         direction = self.words("direction", DIRECTIONS, _direction)
         # A copy between peers is communication, by definition.
         kind[(kind == COPY) & (direction == P2P)] = COMM
         return Events.make(len(kind), kind=kind, op=op, direction=direction, **columns)
 
 
-def _without_float_tail(name: str) -> str:
+def _without_float_tails(names: Labels) -> Labels:
     """pandas writes a column of numbers that has gaps as floats, but only in the files that have gaps."""
-    return re.sub(r"^(\d+)\.0$", r"\1", name)
+    has_tails = any(name.endswith(".0") for name in names.values)
+    return names.rename(lambda name: re.sub(r"^(\d+)\.0$", r"\1", name)) if has_tails else names
 
 
 def _kind(text: str) -> int:
