@@ -69,6 +69,7 @@ function layoutOf(chart, spec) {
     font: { family: getComputedStyle(chart).fontFamily, size: 12 },
     paper_bgcolor: CLEAR,
     plot_bgcolor: CLEAR,
+    minreducedheight: 20,
     showlegend: false,
     hovermode: "closest",
     hoverlabel: { align: "left", font: { family: getComputedStyle(chart).fontFamily, size: 12 } },

@@ -1,6 +1,6 @@
 """Two runs side by side."""
 
-import os
+import re
 from collections.abc import Callable
 from operator import itemgetter
 
@@ -61,8 +61,8 @@ def diff_page(diff: Diff, base: Document, new: Document) -> Page:
 
 def _without_shared_folders(diff: Diff) -> Diff:
     """They tell the runs apart no better, and often hold a user's name."""
-    shared = os.path.commonprefix([side.name.rstrip("/\\") for side in (diff.base, diff.new)])
-    start = max(shared.rfind("/"), shared.rfind("\\")) + 1
+    folders = (diff.base.name[: slash.end()] for slash in re.finditer(r"[/\\](?=.)", diff.base.name))
+    start = max((len(f) for f in folders if diff.new.name[:-1].startswith(f)), default=0)
     base, new = (replace(side, name=side.name[start:]) for side in (diff.base, diff.new))
     return replace(diff, base=base, new=new)
 

@@ -105,7 +105,7 @@ def link_section(document: Document) -> Section | None:
             _share_table(
                 "By parallel axis", "Axis", topology.axes, "Waiting in pp is the pipeline's bubble." * pipelined
             ),
-            _share_table("Within and between hosts", "Reach", topology.reach),
+            _share_table("Within and between hosts", "Reach", topology.reach if len(topology.reach) > 1 else []),
         ),
         pair(tables.table("By link type", topology.transports, transport, *volume, rate), _matrix(topology.links)),
         tables.table(

@@ -95,6 +95,8 @@ def _step_time(document: Document) -> Figure:
         slow = sum(step.slow for step in steps)
         longest_ns = tables.largest(steps, "duration_ns", 1)[0].duration_ns
         detail = f"Median of {len(steps):,}, longest {units.duration(longest_ns)}."
+        if document.serving and len(phases := document.serving.phases) > 1:
+            detail += f" Mean {', '.join(f'{row.phase} {units.duration(row.duration_ns)}' for row in phases)}."
         detail += f" {units.plural(slow, 'slow step')}." if slow else ""
     return Figure("Step time", units.duration(document.summary.step_ns), detail, notes)
 

@@ -7,12 +7,12 @@ from commscope.schema import Document
 from commscope.visuals import ExposedCollective
 
 _COLUMNS = (
-    tables.count("Calls", "count"),
-    tables.size("Bytes", "bytes"),
-    tables.time("Total time", "comm_ns"),
     tables.time("Exposed", "exposed_comm_ns", "exposed_comm"),
     tables.time("Exposed: waiting", "exposed_wait_ns"),
     tables.time("Exposed: transfer", "exposed_transfer_ns"),
+    tables.time("Total time", "comm_ns"),
+    tables.count("Calls", "count"),
+    tables.size("Bytes", "bytes"),
     tables.rate("Bus bandwidth", "busbw_gb_s"),
 )
 
@@ -58,13 +58,13 @@ def _collective_table(rows: list[ExposedCollective]) -> Table | None:
         tables.number("Rank", "rank"),
         tables.number("Step", "step"),
         tables.words("Operation", "op"),
-        tables.words("Group", "group"),
-        tables.words("Launched by", "annotation"),
-        tables.size("Bytes", "bytes"),
-        tables.time("Duration", "duration_ns"),
         tables.time("Exposed", "exposed_ns", "exposed_comm"),
         tables.time("Waiting", "wait_ns"),
         tables.number("Late rank", "late_rank"),
+        tables.time("Duration", "duration_ns"),
+        tables.size("Bytes", "bytes"),
+        tables.words("Group", "group"),
+        tables.words("Launched by", "annotation"),
         tables.words("Kernel", "name"),
         kept="the most exposed",
     )

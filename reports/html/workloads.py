@@ -2,7 +2,7 @@
 
 from commscope import units
 from commscope.reports.html import caveats, tables
-from commscope.reports.html.parts import Figure, Figures, Section, pair, section
+from commscope.reports.html.parts import Figure, Figures, Section, section
 from commscope.schema import Copies, Document, Experts
 
 _BASES = {"split_sizes": "by split sizes", "compute": "by compute between dispatch and combine", None: ""}
@@ -22,7 +22,7 @@ def expert_section(document: Document) -> Section | None:
     return section(
         "experts",
         "Experts",
-        _expert_figures(experts),
+        _expert_figures(experts, fused=bool(document.summary.fused_ns)),
         caveats.beside(document, "experts"),
         tables.table(
             "All-to-all by phase",
@@ -35,7 +35,7 @@ def expert_section(document: Document) -> Section | None:
     )
 
 
-def _expert_figures(experts: Experts) -> Figures:
+def _expert_figures(experts: Experts, fused: bool) -> Figures:
     imbalance = "It needs split sizes, or the traces of a group's other ranks."
     if experts.imbalance is not None:
         imbalance = f"The hottest rank over its group's mean {_BASES[experts.imbalance_basis]}".strip() + "."
@@ -47,7 +47,7 @@ def _expert_figures(experts: Experts) -> Figures:
     if experts.hot_ranks:
         cost = f"They cost {units.duration(experts.imbalance_cost_ns)}." if experts.imbalance_cost_ns else ""
         figures.append(Figure("Hot ranks", units.number_list(experts.hot_ranks, 4), cost))
-    if experts.most_exposed_ns is not None:
+    if fused and experts.most_exposed_ns is not None:
         detail = "If fused kernels did nothing but communicate."
         figures.append(Figure("Exposed at most", units.duration(experts.most_exposed_ns), detail))
     return Figures(figures)
@@ -58,25 +58,25 @@ def serving_section(document: Document) -> Section | None:
         return None
     times = (
         tables.time("Duration", "duration_ns"),
-        tables.time("Exposed loads", "exposed_load_ns", "exposed_copy"),
-        tables.time("Exposed communication", "exposed_comm_ns", "exposed_comm"),
+        tables.time("Exposed loads", "exposed_load_ns"),
+        tables.share("Share", lambda row: row.exposed_load_ns / max(row.duration_ns, 1)),
+        tables.time("Exposed communication", "exposed_comm_ns"),
+        tables.share("Share", lambda row: row.exposed_comm_ns / max(row.duration_ns, 1)),
     )
     phase = (tables.words("Phase", "phase"), tables.count("Iterations", "iterations"))
     return section(
         "serving",
         "Serving",
-        pair(
-            tables.table("The mean iteration", serving.phases, *phase, *times),
-            tables.table(
-                "Prefills",
-                serving.prefills,
-                tables.number("Step", "step"),
-                tables.count("Tokens", "tokens"),
-                *times,
-                by="duration_ns",
-                kept="the longest",
-                caption="The part of time to first token that a trace can see.",
-            ),
+        tables.table("The mean iteration", serving.phases, *phase, *times),
+        tables.table(
+            "Prefills",
+            serving.prefills,
+            tables.number("Step", "step"),
+            tables.count("Tokens", "tokens"),
+            *times,
+            by="duration_ns",
+            kept="the longest",
+            caption="The part of time to first token that a trace can see.",
         ),
     )
 
@@ -90,13 +90,13 @@ def copy_section(document: Document) -> Section | None:
             document.copies,
             tables.number("Rank", "rank"),
             tables.words("Direction", lambda copies: _DIRECTIONS[copies.direction]),
+            tables.time("Exposed", "exposed_ns", "exposed_copy"),
             tables.count("Copies", "count"),
             tables.size("Bytes", "bytes"),
             tables.size("Median size", "median_bytes"),
             tables.size("Largest", "max_bytes"),
             tables.words("Memory", _memory),
             tables.time("Busy", "busy_ns"),
-            tables.time("Exposed", "exposed_ns", "exposed_copy"),
             tables.rate("While busy", "busy_gb_s"),
             tables.rate("Over the burst", "burst_gb_s"),
             tables.words("Limited by", lambda copies: _LIMITS[copies.limit]),

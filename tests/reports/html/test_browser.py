@@ -6,10 +6,12 @@ import pytest
 
 from commscope import units
 from commscope.reports.html import render_postmortem, render_report
+from sample_traces.simulator import Job, simulate
 from tests.cli import commscope
 from tests.reports.html.analyses import MS, full_analysis
 
 MARKUP = '</script><img src=x><a href="x">%{y}</a><b>&amp;'
+FIRST_LANE = 10  # in pixels, as a timeline measures height
 
 
 def block(page, title):
@@ -60,13 +62,31 @@ def test_the_commands_report_shows_the_figures_of_its_json(show, samples, tmp_pa
     assert heights_ms == pytest.approx([step["window_ns"] / MS for step in result["steps"]], abs=1e-4)
 
 
+def test_diff_draws_both_runs_on_one_scale(show, tmp_path):
+    runs = tmp_path / "ana"
+    runs.mkdir()
+    simulate(Job()).write_table(runs / "base.parquet")
+    simulate(Job(bytes_scale=3)).write_table(runs / "new.parquet")
+    outputs = ("--html", "diff.html", "--json", "diff.json")
+    assert commscope("diff", runs / "base.parquet", runs / "new.parquet", *outputs, cwd=tmp_path).returncode == 0
+    result = json.loads((tmp_path / "diff.json").read_text())
+    page = show((tmp_path / "diff.html").read_text(encoding="utf-8"))
+
+    assert page.locator("h1").inner_text() == result["headline"]
+    assert figure(page, "Step time").locator(".value").inner_text() == "+" + units.duration(result["step"]["change_ns"])
+    assert page.locator("header > .caption").inner_text() == "Base: base.parquet · New: new.parquet"
+    scales = page.locator("#time .chart").evaluate_all("charts => charts.map(chart => chart.layout.yaxis.range)")
+    assert scales[0] == pytest.approx(scales[1]) and scales[2] == pytest.approx(scales[3])
+
+
 def test_tables_sort_by_value_with_unknown_last(show):
     table = block(show(render_report(full_analysis())), "By operation")
-    assert column(table, 1) == ["all_reduce", "send", "all_gather"]  # the most exposed first
+    table.get_by_role("button", name="Exposed", exact=True).click()
+    assert column(table, 1) == ["all_reduce", "send", "all_gather"]
     table.get_by_role("button", name="Bytes").click()
-    assert column(table, 3) == ["2.00 GB", "900 kB", "unknown"]
+    assert column(table, 7) == ["2.00 GB", "900 kB", "unknown"]
     table.page.keyboard.press("Enter")
-    assert column(table, 3) == ["900 kB", "2.00 GB", "unknown"]
+    assert column(table, 7) == ["900 kB", "2.00 GB", "unknown"]
     table.get_by_role("button", name="Operation").click()
     assert column(table, 1) == ["all_gather", "all_reduce", "send"]
 
@@ -87,12 +107,12 @@ def test_a_slow_step_opens_by_click_and_by_keyboard(show):
 
 def test_the_heat_map_switches_measure_and_offers_none_that_is_unknown(show):
     page = show(render_report(full_analysis()))
-    assert page.locator("#heat [role=tab]").all_inner_texts() == ["Exposed time", "Delay caused"]
-    page.get_by_role("tab", name="Delay caused").click()
+    assert page.locator("#heat [role=tab]").all_inner_texts() == ["Delay caused", "Exposed time"]
+    page.get_by_role("tab", name="Exposed time").click()
     chart = page.locator("#heat .chart:visible")
     point_at(chart, 1, 3)
     assert chart.locator(".hovertext .line").all_text_contents() == [
-        "Delay caused: 3.00 ms",
+        "Exposed time: 5.00 ms",
         "Rank 3 on name",
         "Step 101",
     ]
@@ -108,7 +128,7 @@ def test_a_timeline_draws_the_wait_and_zooms(show):
     timeline.get_by_role("button", name="Zoom in").click()
     assert time_range(chart) == [11.5, 34.5]
     timeline.get_by_role("button", name="Reset").click()
-    start, end = point_at(chart, 10, 0), point_at(chart, 20, 0)
+    start, end = point_at(chart, 10, FIRST_LANE), point_at(chart, 20, FIRST_LANE)
     page.mouse.down()
     page.mouse.move(start[0], end[1], steps=4)
     page.mouse.up()
@@ -122,7 +142,7 @@ def test_markup_stays_text_in_the_page_and_in_tooltips(show):
     for chart, x, y in [
         (block(page, "By rank").locator(".chart"), 0, 10),
         (page.locator("#heat .chart:visible"), 0, 0),
-        (page.locator("#step-2 .chart"), 20, 0),
+        (page.locator("#step-2 .chart"), 20, FIRST_LANE),
         (page.locator("#bandwidth .chart"), 6, 60),
     ]:
         point_at(chart, x, y)

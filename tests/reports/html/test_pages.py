@@ -8,6 +8,7 @@ import sys
 import msgspec
 import pytest
 
+import commscope
 from commscope import schema
 from commscope.reports.html import render_postmortem, render_report
 from commscope.reports.html.breakdown import condense, mean_buckets
@@ -84,6 +85,22 @@ def test_logs_alone_lead_with_the_hang_and_carry_no_plotly():
     assert sections(html) == ["hang", "inputs", "definitions"]
     assert re.search(r'<dt>(.*?)</dt><dd class="value">(.*?)<', html).groups() == ("Suspects", "rank 1")
     assert len(html) < 50_000
+
+
+@pytest.mark.parametrize(
+    ("run", "expected"),
+    [
+        ("torch/rocm_merged_all", {"time", "heat", "steps", "stragglers", "operations"}),
+        ("torch/vllm_b200_symm_mem", {"steps", "operations", "serving"}),
+        ("ascend/qwen3_pp2dp2_4rank", {"time", "links"}),
+        ("logs/flight_recorder_stall", {"hang", "skew", "operations"}),
+    ],
+)
+def test_real_runs_get_their_sections_and_no_dead_link(corpus, run, expected):
+    html = commscope.analyze(corpus / run).to_html()
+    assert expected <= set(sections(html))
+    assert set(re.findall(r'href="#(.*?)"', own_part(html))) == {"top", *sections(html)}
+    assert not re.search(r"\b(None|nan|inf)\b(?!</dd><dd>No rank)", own_part(html).partition("</main>")[0])
 
 
 def test_rendering_imports_neither_plotly_nor_pandas(samples):

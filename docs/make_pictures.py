@@ -1,0 +1,44 @@
+"""Remakes docs/report.png and docs/summary.txt from a simulated sample. It needs Playwright, and chromium on PATH."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+DOCS = Path(__file__).resolve().parent
+SAMPLE = DOCS.parent / "sample_traces" / "moe_8rank_simulated"
+WIDTH = 1180
+
+
+def analyze(folder: Path) -> str:
+    """Leaves the report in `folder`, and returns the terminal summary."""
+    command = [sys.executable, "-m", "commscope", "analyze", str(SAMPLE)]
+    environment = os.environ | {"COLUMNS": "80", "NO_COLOR": "1", "PYTHONUTF8": "1"}
+    output = subprocess.check_output(command, cwd=folder, env=environment, encoding="utf-8")
+    return "".join(line.rstrip() + "\n" for line in output.splitlines())
+
+
+def photograph(report: Path, picture: Path) -> None:
+    """From the top of the page to the end of its first charts."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": WIDTH, "height": 1400}, device_scale_factor=1.5)
+        page.goto(report.as_uri())
+        for chart in page.locator("#time .chart").all():
+            chart.locator(".main-svg").first.wait_for()
+        bottom = page.locator("#time .pair").evaluate("charts => charts.getBoundingClientRect().bottom")
+        page.screenshot(path=picture, clip={"x": 0, "y": 0, "width": WIDTH, "height": bottom + 12})
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        (DOCS / "summary.txt").write_text(analyze(Path(folder)), encoding="utf-8")
+        photograph(Path(folder) / "commscope-report.html", DOCS / "report.png")
+
+
+if __name__ == "__main__":
+    main()
