@@ -52,4 +52,4 @@ class LogRecords:
     algorithms: Mapping[tuple[str | None, int], set[str]] = field(default_factory=dict)  # by group and operation
     unsure: frozenset[int] = frozenset()  # ranks whose log has lost the part that would clear them
     snapshot: bool = False  # it tells which calls have ended, and numbers waits as it numbers calls
-    running: bool = False  # the job was making progress when the snapshot was taken
+    running: bool = False  # the job may have been making progress when the snapshot was taken

@@ -134,8 +134,8 @@ def read_dump(file: File) -> Dump:
         heads += [(name, entry) for entry in _heads(pending)]
     for name, entry in sorted(heads, key=lambda head: head[1].record_id or 0):
         dump.waits.append(_wait(name, entry, dump.latest_ns, written_ns))
-    ages = [written_ns - entry.time_created_ns for _, entry in heads if entry.time_created_ns and not entry.retired]
-    dump.running |= bool(ages) and -_LEAST_STALL_NS < max(ages) < pause_ns
+    unretired = [entry for _, entry in heads if not entry.retired]
+    dump.running |= bool(unretired) and _may_be_recent(unretired, pause_ns, written_ns)
     return dump
 
 
@@ -210,6 +210,15 @@ def _dumped_at_timeout(entry: Entry, written_ns: int) -> bool:
     if not (entry.time_created_ns and entry.timeout_ms):
         return False
     return -(10**8) <= written_ns - entry.time_created_ns - entry.timeout_ms * 10**6 < _DUMP_AFTER_TIMEOUT_NS
+
+
+def _may_be_recent(pending: list[Entry], pause_ns: int, written_ns: int) -> bool:
+    """Whether the oldest pending call may have waited no longer than the job usually pauses."""
+    oldest = min(pending, key=lambda entry: entry.time_created_ns or 0)
+    age_ns = written_ns - (oldest.time_created_ns or 0)
+    if oldest.stateless:  # it shows no other sign of life, so the file's time must prove the stall
+        return not pause_ns <= age_ns < (oldest.timeout_ms or 0) * 10**6 + _DUMP_AFTER_TIMEOUT_NS
+    return -_LEAST_STALL_NS < age_ns < pause_ns
 
 
 def _wait(group: str, entry: Entry, latest_ns: int, written_ns: int) -> Wait:

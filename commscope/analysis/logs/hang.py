@@ -34,7 +34,7 @@ def find_hang(log: LogRecords, groups: Mapping[str, Sequences], timed_out: bool,
     circle = waiting.in_deadlock(sets)
     stalled = bool(idle or circle) and not log.running and not _caught_moving(sets, groups)
     if not (mismatch or (sets and (timed_out or stalled))):
-        doubts += _doubts(groups, waiters)
+        doubts += _doubts(groups, waiters, idle)
         return None
     sets.sort(key=lambda own: (-_awaits(own, idle), -_awaits(own, roots), not own.absent, -len(own.waits)))
     earlier = _at_earlier_collectives(sets)
@@ -110,10 +110,11 @@ def _outran(group: Sequences) -> bool:
     return bool(group.reached) and group.finished > group.slowest[0] and group.next_op in SYNCHRONISING
 
 
-def _doubts(groups: Mapping[str, Sequences], waiters: set[int]) -> list[Note]:
+def _doubts(groups: Mapping[str, Sequences], waiters: set[int], idle: set[int]) -> list[Note]:
     if waiters:
         message = f"Work was pending on {_ranks(waiters)}, as in a running job. With no timeout on record, that is no"
-        return [info("pending_work", f"{message} proof of a hang; if the job did hang, the dumps name nobody.")]
+        lead = f"start at {_ranks(idle)}" if idle else "the dumps name nobody"
+        return [info("pending_work", f"{message} proof of a hang; if the job did hang, {lead}.")]
     uneven = [group for group in groups.values() if len(set(group.reached.values())) > 1]
     short = {rank for group in uneven for rank in group.slowest[1]}
     message = f"The logs of {_ranks(short)} end at an earlier collective than their peers'. With no timeout on record,"

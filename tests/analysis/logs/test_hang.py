@@ -128,6 +128,15 @@ def test_a_dump_written_moments_after_the_call_is_of_a_running_job(tmp_path):
     assert analyze(tmp_path).hang is None
 
 
+@pytest.mark.parametrize(("age_s", "hung"), [(0.1, False), (30, True), (86_400, False)], ids=["now", "later", "copied"])
+def test_on_gloo_only_the_files_time_proves_a_stall(tmp_path, age_s, hung):
+    done, pending = entry(1, "gloo:all_reduce", "scheduled", retired=True), entry(2, "gloo:all_reduce", "scheduled")
+    for path in write_dumps(tmp_path, [dump([done, pending], 2), dump([done], 2)]).iterdir():
+        os.utime(path, ns=(0, f.EPOCH_NS + int(age_s * 10**9)))
+    result = analyze(tmp_path)
+    assert (result.hang is not None, "pending_work" in codes(result)) == (hung, not hung)
+
+
 def test_a_ring_that_dropped_the_groups_entries_accuses_nobody(tmp_path):
     wrapped = dump([entry(5000, group="1")], groups={"1": [1]})
     assert analyze(write_dumps(tmp_path, [dump(TIMED_OUT), wrapped, dump(TIMED_OUT)])).hang.suspects == []
