@@ -29,6 +29,7 @@ from commscope.trace import Trace
 T = TypeVar("T")
 
 _SUMMARIES = (Role.OPERATIONS, Role.ANALYSIS)
+_NO_EVENTS = "is part of an Ascend profile, but holds no events; give the rank's whole folder"
 _NOT_EXPORTED = (
     "holds no exported Ascend timeline, database or kernel table; give the rank's whole folder, "
     "after running torch_npu.profiler.profiler.analyse or `msprof --export=on` on it"
@@ -102,7 +103,11 @@ def _read_best(profile: Profile, options: ReadOptions) -> tuple[Recording, File,
             return recording, files[0], failed
     if flawed:
         return *flawed, [error for error in failed if error.source != flawed[1].label]
-    raise failed[0] if failed else InputError(profile.label, _NOT_EXPORTED)
+    if failed:
+        raise failed[0]
+    if all(file.named for file in profile.files):
+        raise InputError(profile.files[0].label, _NO_EVENTS)
+    raise InputError(profile.label, _NOT_EXPORTED)
 
 
 def _has_events(recording: Recording) -> bool:

@@ -142,6 +142,11 @@ def test_a_profile_that_was_never_exported_says_how_to_export_it(tmp_path):
         analyze(tmp_path)
 
 
+def test_a_side_file_given_alone_asks_for_its_folder(tmp_path):
+    with pytest.raises(CommscopeError, match=r"profiler_info_0\.json: is part of an Ascend profile"):
+        analyze(rank_folder(tmp_path, 0).parent / "profiler_info_0.json")
+
+
 def test_a_profile_of_the_host_alone_has_unknown_exposure(tmp_path):
     result = analyze(timeline(rank_folder(tmp_path, 0), [], host=[("ProfilerStep#1", 0, 100)]))
     assert result["ranks"][0]["exposed_comm_ns"] is None
