@@ -23,6 +23,22 @@ def _is_constant(column: Array) -> bool:
     return column.strides == (0,) and len(column) > 0
 
 
+class _PickledConstant:
+    """Unpickles as the constant column, which pickle would write out row by row."""
+
+    def __init__(self, column: Array) -> None:
+        self._arguments = (column[0], len(column), column.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return constant, self._arguments
+
+
+def _state(table: object) -> dict[str, Any]:
+    return {
+        k: _PickledConstant(c) if isinstance(c, np.ndarray) and _is_constant(c) else c for k, c in vars(table).items()
+    }
+
+
 def _take(column: Array, rows: Array | slice) -> Array:
     if isinstance(rows, np.ndarray) and _is_constant(column):
         return constant(column[0], int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows), column.dtype)
@@ -42,6 +58,8 @@ class Labels:
 
     codes: Array
     values: Sequence[str]
+
+    __getstate__ = _state
 
     @staticmethod
     def of(texts: Iterable[str | None]) -> Labels:
@@ -111,6 +129,8 @@ def _take_or_null(codes: Array, rows: Array) -> Array:
 @dataclass(frozen=True)
 class Columns:
     """Base of a table. Each field is an Array or Labels."""
+
+    __getstate__ = _state
 
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))

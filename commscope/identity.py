@@ -84,7 +84,7 @@ def identify(headers: Sequence[Header], labels: Sequence[str], windows: Sequence
         message = f"The traces state different world sizes ({number_list(worlds)}), so they may be of different runs."
         notes.append(warning("mixed_runs", message))
     groups, renames = _groups(headers)
-    links = [link for header in headers for link in header.links]
+    links = [link for header, own in zip(headers, places, strict=True) if max(own, default=0) >= 0 for link in header.links]
     formats = sorted({header.format for header in headers})
     traced = frozenset(timeline.rank for timeline in timelines if timeline.rank is not None)
     return Identity(timelines, places, renames, groups, links, max(worlds, default=None), formats, notes, traced)
@@ -94,7 +94,7 @@ def _by_rank(
     entries: list[_Entry], headers: Sequence[Header], labels: Sequence[str], notes: list[Note]
 ) -> dict[int, list[_Entry]]:
     by_rank: dict[int, list[_Entry]] = defaultdict(list)
-    unnamed = []
+    unnamed: list[_Entry] = []
     for entry in entries:
         rank = entry.timeline.rank
         if rank is None and len(headers[entry.source].timelines) == 1:

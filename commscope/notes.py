@@ -1,7 +1,7 @@
 """Notes: all that was repaired, dropped, guessed or missing."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, SupportsInt
 
 import msgspec
 
@@ -17,11 +17,11 @@ class Note(msgspec.Struct, frozen=True):
     message: str
 
 
-def info(code: str, message: str, count: int = 1) -> Note:
+def info(code: str, message: str, count: SupportsInt = 1) -> Note:
     return Note(code, "info", int(count), message)
 
 
-def warning(code: str, message: str, count: int = 1) -> Note:
+def warning(code: str, message: str, count: SupportsInt = 1) -> Note:
     return Note(code, "warning", int(count), message)
 
 

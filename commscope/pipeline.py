@@ -3,11 +3,10 @@
 import dataclasses
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
 
 import numpy as np
 
@@ -25,9 +24,8 @@ from commscope.reading import judge_refusals
 from commscope.request import PathLike, Progress, Request
 from commscope.schema import RunInfo
 from commscope.visuals import Analysis
-from commscope.workers import Fetch, Reduced, Task, fetch_events, reduce_source
+from commscope.workers import Fetch, Mapper, Reduced, Task, fetch_events, reduce_source
 
-Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 _INPUTS_NAMED = 8
 _LEAST_BYTES_FOR_PROCESSES = 2_000_000  # stored; less is read before a pool would have started
 
@@ -64,7 +62,8 @@ def _plan(tasks: list[Task], request: Request, scratch: Path) -> tuple[list[Task
     if request.scheduler:
         from commscope.cluster import cluster_mapper
 
-        return [dataclasses.replace(task, options=one_core) for task in tasks], cluster_mapper(request.scheduler)
+        tasks = [dataclasses.replace(task, source=task.source.absolute(), options=one_core) for task in tasks]
+        return tasks, cluster_mapper(request.scheduler)
     sizes = [sum(file.path.stat().st_size for file in task.source.files) for task in tasks]
     total = sum(sizes)
     small = total < _LEAST_BYTES_FOR_PROCESSES and len(tasks) <= 16

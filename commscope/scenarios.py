@@ -7,14 +7,18 @@ from typing import Literal
 from commscope.errors import CommscopeError
 from commscope.vocabulary import OPS
 
-_FORMS = "level, hide-comm, rank=3, all_to_all=2x or group:NAME=2x"
+_FORMS = "level, culprits, hide-comm, rank=3, all_to_all=2x or group:NAME=2x"
 
 
 @dataclass(frozen=True)
 class Scenario:
-    kind: Literal["level", "hide-comm", "rank", "op", "group"]
+    kind: Literal["level", "culprits", "hide-comm", "rank", "op", "group"]
     target: str = ""  # the rank, the operation, or the group's name or role
     factor: float = 1.0
+
+    @property
+    def needs_peers(self) -> bool:
+        return self.kind in ("level", "culprits", "rank")
 
     def __str__(self) -> str:
         faster = f"{self.target}={self.factor:g}x"
@@ -24,6 +28,7 @@ class Scenario:
         faster = f"{self.factor:g} times faster"
         return {
             "level": "stragglers levelled",
+            "culprits": "all culprits fixed",
             "hide-comm": "all communication hidden",
             "rank": f"rank {self.target} fixed",
             "op": f"{self.target} {faster}",
@@ -35,6 +40,8 @@ def parse_scenario(text: str) -> Scenario:
     text = text.strip()
     if text == "level":
         return Scenario("level")
+    if text == "culprits":
+        return Scenario("culprits")
     if text == "hide-comm":
         return Scenario("hide-comm")
     if match := re.fullmatch(r"rank[=:](\d{1,9})", text):

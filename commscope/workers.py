@@ -2,9 +2,10 @@
 
 import dataclasses
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from commscope.parsers.sources import Source
 from commscope.reading import read_source
 from commscope.selection import Selection
 from commscope.trace import Header
+
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+"""`map`, here or elsewhere."""
 
 _LEAST_BYTES_TO_SPILL = 100_000  # a smaller file is quicker to read again
 

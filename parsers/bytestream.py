@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from commscope.errors import InputError
 
@@ -91,7 +91,7 @@ class ByteStream:
                 data = data or file.read(max(self._block_bytes // 16, 1))
                 try:
                     block = inflater.decompress(data, self._block_bytes)
-                except isal_zlib.error as error:
+                except igzip_lib.IsalError as error:
                     raise InputError(self.label, f"its gzip data is corrupt ({error}); copy it again") from None
                 if not (data or block or inflater.eof):
                     self.cut_short = True
@@ -126,8 +126,8 @@ def check_expansion(label: str, content_bytes: int, stored_bytes: int) -> None:
 def _wide_encoding(head: bytes) -> str | None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
-    nulls = [byte == 0 for byte in head[:4]]
-    return {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}.get(tuple(nulls))
+    nulls = "".join("x" if byte else "0" for byte in head[:4])
+    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(nulls)
 
 
 def _prepend(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:

@@ -15,7 +15,14 @@ if TYPE_CHECKING:
 HEAD_BYTES = 16 << 10
 
 # Each is offered the files that those before it left, and is imported only if some are left.
-FORMATS = ("commscope.parsers.chrome.reader",)
+FORMATS = (
+    "commscope.parsers.ascend.reader",
+    "commscope.parsers.nsys",
+    "commscope.parsers.table",
+    "commscope.parsers.logs.reader",
+    "commscope.parsers.chrome.reader",
+    "commscope.parsers.perfetto",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,10 @@ class Source:
     @staticmethod
     def of(reader: str, *files: File, label: str | None = None) -> Source:
         return Source(reader, [replace(file, head=b"") for file in files], label or files[0].label)
+
+    def absolute(self) -> Source:
+        """For a worker with another working folder."""
+        return replace(self, files=[replace(file, path=file.path.absolute()) for file in self.files])
 
 
 class Format(Protocol):

@@ -6,7 +6,9 @@ import sys
 
 
 def commscope(*args, **options):
-    run = subprocess.run([sys.executable, "-m", "commscope", *map(str, args)], capture_output=True, text=True, **options)
+    run = subprocess.run(
+        [sys.executable, "-m", "commscope", *map(str, args)], capture_output=True, text=True, **options
+    )
     assert "Traceback" not in run.stderr and "internal error" not in run.stderr, run.stderr
     return run
 

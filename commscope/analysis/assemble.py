@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from commscope.analysis import overview, tails, totals, traffic
+from commscope.analysis.barriers import with_hidden_barriers
 from commscope.analysis.blame import Blame, assign_blame, common_ground
 from commscope.analysis.copies import copy_rows, diagnose_serving
 from commscope.analysis.efficiency import diagnose_efficiency
@@ -15,6 +16,7 @@ from commscope.analysis.experts import diagnose_experts
 from commscope.analysis.findings import findings, verdict
 from commscope.analysis.inquest import hold_inquest
 from commscope.analysis.joined import Joined
+from commscope.analysis.peers import compare_with_peers
 from commscope.analysis.postmortem import choose_steps, draft_postmortem
 from commscope.analysis.run import Run
 from commscope.analysis.slow_steps import StepTimes, time_steps
@@ -33,7 +35,11 @@ _MOST_REPLAY_ERROR = 0.05
 def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: Sequence[Any]) -> Analysis:
     joined, times = Joined.of(run), time_steps(run)
     ops, by_step = traffic.op_rows(joined), traffic.step_traffic(joined)
-    blame = assign_blame(joined, times) if joined.any_matched else None
+    blame, barriers = None, 0
+    if joined.any_matched:
+        comparison = compare_with_peers(run)
+        joined, barriers = with_hidden_barriers(joined, comparison)
+        blame = assign_blame(joined, compare_with_peers(joined.run) if barriers else comparison, times)
     steps = _flag_steps(run, totals.step_rows(joined), times, blame)
     summary = totals.summary(joined, steps)
 
@@ -70,7 +76,8 @@ def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: S
         efficiency=efficiency,
     )
     notes = [*run.identity.notes, *_limits(document, run), *tails.matching_notes(joined), *mfu_notes]
-    document = replace(document, notes=merge_notes(notes))
+    message = "Ranks sat idle until a peer caught up. That was taken for a barrier which the trace does not record."
+    document = replace(document, notes=merge_notes([*notes, info("hidden_barrier", message, barriers)]))
     if logs:
         from commscope.analysis.logs import add_logs
 
@@ -102,12 +109,12 @@ def _limits(document: Document, run: Run) -> list[Note]:
     missing = world - sum(rank < world for rank in traced)
     untied = sum(clock.offset_ns is None for clock in document.clocks) if document.stragglers.matched else 0
     error = document.stragglers.replay_error or 0
+    consequence = " Waiting for the others looks like transfer." if summary.comm_ns else ""
     no_markers = bool(run.exposed_ranks and np.all(run.tables.segments.step < 0))
     return [
         warning(
             "missing_ranks",
-            f"Only {world - missing:,} of {world:,} ranks were recorded. Time spent waiting for the others counts as "
-            "transfer, and they cannot be named as culprits.",
+            f"Only {world - missing:,} of {world:,} ranks were recorded.{consequence}",
             missing,
         ),
         info("unaligned_clocks", "No synchronising collective ties some ranks' clocks to the lowest rank's.", untied),

@@ -9,12 +9,11 @@ import numpy as np
 from commscope.analysis.critical_path import CAUSES, Bookings, book, transfer_origins, walk_back
 from commscope.analysis.joined import Joined
 from commscope.analysis.membership import recorded_members
-from commscope.analysis.peers import Comparison, compare_with_peers
+from commscope.analysis.peers import Comparison
 from commscope.analysis.slow_steps import StepTimes
 from commscope.analysis.transfers import Transfers, compare_transfers
-from commscope.arrays import Array, argmin_by, count_by, first_by, group_ids, ordinals, scramble, sum_by
+from commscope.arrays import Array, argmin_by, count_by, first_by, group_ids, sum_by
 from commscope.schema import Culprit, Pattern
-from commscope.units import number_list
 
 MOST_CULPRITS = 16
 _MOST_SUSPECTS = 64
@@ -51,14 +50,13 @@ class _Ledger:
         return _Ledger(origin[first], slot[first], sum_by(ids, cost_ns, count))
 
 
-def assign_blame(joined: Joined, steps: StepTimes) -> Blame:
-    comparison, transfers = compare_with_peers(joined.run), compare_transfers(joined)
-    path = walk_back(joined)
+def assign_blame(joined: Joined, comparison: Comparison, steps: StepTimes) -> Blame:
+    transfers, path = compare_transfers(joined), walk_back(joined)
     bookings = book(joined, comparison, transfers, path)
     ledger = _Ledger.of(bookings.origin, bookings.slot, bookings.cost_ns)
     origins, who = np.unique(ledger.origin, return_inverse=True)
     usual = steps.duration_ns - np.maximum(steps.excess_ns, 0)
-    share, count = ledger.cost_ns / np.maximum(usual[ledger.slot], 1), np.count_nonzero(steps.duration_ns)
+    share, count = ledger.cost_ns / np.maximum(usual[ledger.slot], 1), int(np.count_nonzero(steps.duration_ns))
     cost = sum_by(who, ledger.cost_ns, len(origins))
 
     lasting = np.isin(origins, _lasting_origins(joined, comparison, transfers, usual)) & (count >= _LEAST_STEPS)
@@ -153,7 +151,7 @@ def common_ground(joined: Joined, origins: list[int]) -> str | None:
         shared.append(f"host {run.hosts.at(members[0])}")
     stage = _stages(joined)
     if stage is not None and np.all(stage[members] == stage[members[0]]) and np.any(stage != stage[members[0]]):
-        shared.append(f"the pipeline stage of ranks {number_list(run.ranks[stage == stage[members[0]]].tolist(), 3)}")
+        shared.append("a pipeline stage")
     return " and ".join(shared) or None
 
 
@@ -174,7 +172,5 @@ def _stages(joined: Joined) -> Array | None:
         and count_by(np.concatenate([recorded_members(run, g.ranks) for g in groups if g.ranks]), 1).max() == 1
     ):
         return stage
-    rows = np.flatnonzero(piped & (run.comm_slot == run.comm_slot[piped].max()))
-    rows = rows[np.lexsort((run.tables.comms.op[rows], run.tables.comms.start_ns[rows]))]
-    member = run.comm_member[rows]
-    return sum_by(member, scramble(run.tables.comms.op[rows] + 16 * ordinals(member)), len(run.ranks))
+    last = run.segment_slot == run.comm_slot[piped].max()
+    return sum_by(run.segment_member[last], run.segment_program[last], len(run.ranks))

@@ -23,12 +23,14 @@ from commscope.arrays import (
     min_by,
     ordinals,
     percentiles_by,
+    sum_by,
 )
 from commscope.schema import Clock
 from commscope.vocabulary import BARRIER
 
 _LEAST_ERROR_NS = 1000
 _LEAST_SAMPLES_FOR_DRIFT = 6
+_MOST_SKEW_ON_A_HOST_NS = 100_000
 _MOST_DRIFT = 1e-3
 _MOST_SAMPLES = 2_000_000
 
@@ -69,6 +71,7 @@ class _Tie:
     drift: float
     pivot_ns: int
     error_ns: int
+    breadth: int  # how many clocks its collectives span
 
 
 def fit_clocks(run: Run, match: Array) -> Clocks:
@@ -82,10 +85,21 @@ def fit_clocks(run: Run, match: Array) -> Clocks:
 
     once = first_by(*group_ids(match, clock[member]))
     match, own, end, transfer = match[once], clock[member[once]], end[once], transfer[once]
-    anchor = argmin_by(match, own, count)[match]
+    # A straggler's ends are the least to be trusted, so each collective is measured from a clock that waits much.
+    waited = sum_by(clock[member[once]], comms.duration_ns[rows[once]] - transfer, clocks) // np.maximum(
+        count_by(own, clocks), 1
+    )
+    anchor = argmin_by(match, np.argsort(np.argsort(-waited, kind="stable"))[own], count)[match]
     others = np.flatnonzero(own != own[anchor])
     anchor = anchor[others]
-    ties = _ties(own[anchor], own[others], end[anchor], end[others] - end[anchor], transfer[others])
+    ties = _ties(
+        own[anchor],
+        own[others],
+        end[anchor],
+        end[others] - end[anchor],
+        transfer[others],
+        count_by(match, count)[match[others]],
+    )
     return Clocks(*(column[clock] for column in _spread(ties, clocks)))
 
 
@@ -96,16 +110,16 @@ def _clock_of_members(run: Run, match: Array, member: Array, end: Array, transfe
     rows = rows[match[rows] % (len(rows) // _MOST_SAMPLES + 1) == 0]
     together, groups = group_ids(match[rows], host[member[rows]])
     apart = np.abs(end[rows] - end[rows[argmin_by(together, member[rows], groups)[together]]])
-    alone = (host < 0) | (median_by(member[rows], apart > transfer[rows] + 100_000, count) > 0)
+    alone = (host < 0) | (median_by(member[rows], apart - transfer[rows], count) > _MOST_SKEW_ON_A_HOST_NS)
     index = np.arange(count)
     same, groups = group_ids(np.where(alone, -1 - index, host))
     return group_ids(first_by(same, groups)[same])  # numbered in order of their lowest ranks
 
 
-def _ties(first: Array, second: Array, time: Array, ahead: Array, transfer: Array) -> list[_Tie]:
-    """A resistant line through each pair of clocks' samples: the medians of the first and last thirds give its slope."""
+def _ties(first: Array, second: Array, time: Array, ahead: Array, transfer: Array, breadth: Array) -> list[_Tie]:
+    """A resistant line through each pair of clocks' samples: the medians of the outer thirds give its slope."""
     order = np.argsort(time, kind="stable")
-    first, second, time, ahead, transfer = (column[order] for column in (first, second, time, ahead, transfer))
+    first, second, time, ahead, transfer, breadth = (c[order] for c in (first, second, time, ahead, transfer, breadth))
     pair, pairs = group_ids(first, second)
     samples, pivot = count_by(pair, pairs), median_by(pair, time, pairs)
     third = 3 * pair + 3 * ordinals(pair) // samples[pair]
@@ -124,12 +138,15 @@ def _ties(first: Array, second: Array, time: Array, ahead: Array, transfer: Arra
     # Too few samples have no spread. All that is sure then is that the members ran at the same time.
     error = np.maximum(np.where(samples < 3, np.maximum(error, min_by(pair, transfer, pairs)), error), _LEAST_ERROR_NS)
     row = first_by(pair, pairs)
-    columns = (first[row], second[row], offset, drift, pivot, error)
+    columns = (first[row], second[row], offset, drift, pivot, error, median_by(pair, breadth, pairs))
     return [_Tie(*values) for values in zip(*(column.tolist() for column in columns), strict=True)]
 
 
 def _spread(ties: list[_Tie], count: int) -> tuple[Array, ...]:
-    """From each island's lowest clock along the chains of ties with the least error."""
+    """From each island's lowest clock along the chains of ties with the least error.
+
+    Narrow collectives are preferred: the ends of a wide one can differ steadily, which no spread reveals.
+    """
     touching: dict[int, list[_Tie]] = defaultdict(list)
     for tie in ties:
         touching[tie.first].append(tie)
@@ -137,9 +154,9 @@ def _spread(ties: list[_Tie], count: int) -> tuple[Array, ...]:
     found = [(NONE, 0, 0.0, 0, 0)] * count
     for root in range(count):
         pivot = touching[root][0].pivot_ns if touching[root] else 0
-        waiting = [(0, root, 0, 0.0)]
+        waiting = [(0, 0, root, 0, 0.0)]
         while waiting:
-            variance, clock, offset, drift = heapq.heappop(waiting)
+            doubt, variance, clock, offset, drift = heapq.heappop(waiting)
             if found[clock][0] != NONE:
                 continue
             found[clock] = (root, offset, drift, pivot, round(variance**0.5))
@@ -148,6 +165,6 @@ def _spread(ties: list[_Tie], count: int) -> tuple[Array, ...]:
                 if found[other][0] == NONE:
                     now = pivot + offset - (tie.offset_ns if sign < 0 else 0)
                     ahead = tie.offset_ns + round(tie.drift * (now - tie.pivot_ns))
-                    entry = (variance + tie.error_ns**2, other, offset + sign * ahead, drift + sign * tie.drift)
-                    heapq.heappush(waiting, entry)
+                    costs = (doubt + (tie.error_ns * tie.breadth) ** 2, variance + tie.error_ns**2)
+                    heapq.heappush(waiting, (*costs, other, offset + sign * ahead, drift + sign * tie.drift))
     return tuple(np.array(column) for column in zip(*found, strict=True))

@@ -14,6 +14,7 @@ from commscope.arrays import (
     gather,
     group_ids,
     max_by,
+    median_by,
     min_by,
     order_by,
     run_starts,
@@ -23,6 +24,7 @@ from commscope.arrays import (
 from commscope.vocabulary import POINT_TO_POINT, RECV, SEND
 
 _JITTER_NS = 30_000  # the ends of one collective on real devices are about this far apart at most
+_EXACT_NS = 5000
 
 
 def match_by_ends(
@@ -51,7 +53,12 @@ def match_by_ends(
     tight = (spread <= np.maximum(_JITTER_NS, min_by(cluster, duration, count) // 4))[cluster]
     valid &= tight | ~(inferred | (group == membership.assumed))
     valid &= ~inferred | is_pair | (size[cluster] == membership.recorded[group])
-    choice = _choose(run, rows, own, group, valid, spread[cluster], np.where(is_pair, -1, 1) * membership.sizes[group])
+    arrivals = max_by(cluster, end - duration, count) - min_by(cluster, end - duration, count)
+    events = rows[own]
+    lane, _ = group_ids(comms.timeline[events], comms.stream.codes[events], op, sameness[own])
+    weight = np.where(is_pair, -1, 1) * membership.sizes[group]
+    usable = np.flatnonzero(valid & (~inferred | _convincing(lane, group, valid, spread[cluster], arrivals[cluster])))
+    choice = gather(usable, argmin_by(own[usable], -weight[usable], len(rows)))
     chosen = choice[choice >= 0]
     unanimous = count_by(cluster[chosen], count) == size
     choice = np.where(gather(unanimous[cluster], choice, False), choice, NONE)
@@ -70,19 +77,18 @@ def _candidates(run: Run, membership: Membership, rows: Array) -> tuple[Array, A
     return np.concatenate([named, np.repeat(unnamed, counts)]), np.concatenate([group[named], candidates])
 
 
-def _choose(run: Run, rows: Array, own: Array, group: Array, valid: Array, spread: Array, weight: Array) -> Array:
-    """For each event, the heaviest candidate whose ends coincide about as well as any.
+def _convincing(lane: Array, group: Array, valid: Array, end_spread: Array, start_spread: Array) -> Array:
+    """Which candidates are more than ranks of sibling groups running in lockstep.
 
-    Sibling groups in lockstep coincide now and then by chance, so a candidate that fits nearly all of the
-    events of that name on that stream comes first.
+    Those end about as far apart as they start, whereas true members end together however they arrive. A lane, which
+    is one rank's like events on one stream, nearly always serves one group, so it is judged as a whole.
     """
-    comms = run.tables.comms
-    best = min_by(own[valid], spread[valid], len(rows)).clip(max=2**60)
-    fits = valid & (spread <= np.maximum(3 * best[own], _JITTER_NS))
-    events = rows[own]
-    lane, lanes = group_ids(
-        comms.timeline[events], comms.stream.codes[events], comms.name.codes[events], comms.op[events], group
-    )
-    steady = (10 * sum_by(lane, fits, lanes) >= 9 * count_by(lane, lanes))[lane]
-    fitting = np.flatnonzero(fits)
-    return gather(fitting, argmin_by(own[fitting], -(steady[fitting] * 2**40 + weight[fitting]), len(rows)))
+    option, options = group_ids(lane, group)
+    sharp = valid & (end_spread <= np.maximum(_EXACT_NS, start_spread // 4))
+    steady = (10 * sum_by(option, sharp, options) >= 7 * count_by(option, options))[option]
+    typical = median_by(option, np.where(valid, end_spread, 2**40), options)[option]
+    best = min_by(lane[steady], typical[steady], int(lane.max(initial=0)) + 1)[lane]
+    has_steady = best < 2**62
+    alone_enough = (end_spread <= start_spread // 20) | (end_spread == 0)
+    convincing: Array = np.where(has_steady, steady & (typical // 4 <= np.maximum(best, _EXACT_NS // 4)), alone_enough)
+    return convincing

@@ -41,9 +41,9 @@ def copy_rows(run: Run) -> list[Copies]:
 def _limit(row: dict[str, Any]) -> Any:
     """A gap between the rate while busy and the rate over the burst points at the host, not the link."""
     size, count = row["bytes"], row["count"]
-    if size is not None and count >= _MANY_COPIES and row["median_bytes"] < _SMALL_BYTES:
-        if size < count * _SMALL_BYTES or (row["busy_gb_s"] or 0) < _SLOW_GB_S:
-            return "small_copies"
+    mostly_small = size is not None and count >= _MANY_COPIES and row["median_bytes"] < _SMALL_BYTES
+    if mostly_small and (size < count * _SMALL_BYTES or (row["busy_gb_s"] or 0) < _SLOW_GB_S):
+        return "small_copies"
     if count > 2 and row["busy_ns"] < _LEAST_BUSY_SHARE * row["burst_ns"]:
         return "submission"
     if size is None or size < count * _SMALL_BYTES:

@@ -12,7 +12,7 @@ import numpy as np
 from commscope.analysis.joined import Joined
 from commscope.analysis.peers import Comparison
 from commscope.analysis.transfers import Transfers
-from commscope.arrays import NONE, Array, first_by, gather, last_at_or_before, max_by, order_by
+from commscope.arrays import NONE, Array, first_by, gather, group_ids, last_at_or_before, max_by, order_by, sum_by
 from commscope.columns import Columns
 from commscope.schema import Cause
 
@@ -92,7 +92,22 @@ def book(joined: Joined, comparison: Comparison, transfers: Transfers, path: Arr
     )
     bookings = Bookings.concat(parts)
     bookings = bookings.replace(slot=felt_in(joined, bookings.node))
-    return bookings.take(bookings.slot >= 0)
+    return _within_waits(joined, bookings.take(bookings.slot >= 0), path)
+
+
+def _within_waits(joined: Joined, bookings: Bookings, path: Array) -> Bookings:
+    """A rank cannot have cost a step more than others waited along the path in that step."""
+    run, events = joined.run, joined.node_comm[path]
+    events = events[events >= 0]
+    waited = sum_by(run.comm_slot[events] + 1, joined.meetings.delay_ns[joined.waits.meeting[events]], run.slots + 1)[
+        1:
+    ]
+    waited += joined.unrecorded_waits_ns
+    is_local = bookings.meeting < 0
+    ids, count = group_ids(bookings.origin, bookings.slot)
+    share = np.minimum(waited[bookings.slot] / np.maximum(sum_by(ids, bookings.cost_ns * is_local, count)[ids], 1), 1)
+    cost = np.where(is_local, bookings.cost_ns * share, bookings.cost_ns).astype(np.int64)
+    return bookings.replace(cost_ns=cost).take(cost > 0)
 
 
 def transfer_origins(transfers: Transfers, meeting: Array) -> Array:

@@ -1,8 +1,7 @@
 """Reads each rank's dependencies off its timing, and merges runs of local work into nodes.
 
 An event depends on the one before it on its stream, and on the event of its rank that ended last before it started.
-Where launches are known, a collective also depends on the last kernel launched before it, and nothing depends on
-what was launched after it.
+Where launches are known, a collective also depends on the last kernel launched before it.
 """
 
 import re
@@ -32,6 +31,7 @@ from commscope.vocabulary import COMM, COPY, SEND
 _MOST_OVERLAP_NS = 200_000  # timers let an event seem to start this long before the one that it waited for ends
 _STREAM_OVERLAP_NS = 10_000
 _LEAST_STALL_NS = 20_000  # a shorter pause on a stream is not taken for a wait on another stream's local work
+_LAUNCH_LATENCY_NS = 100_000
 _MOST_COARSE_EVENTS = 1024  # a step with no launches and no more events than this is compared event by event
 
 
@@ -44,8 +44,11 @@ class _Order:
     is_side: Array
 
 
-def build_nodes(work: Work, segment: Array, segments: int) -> tuple[Nodes, Array, Array]:
-    """The nodes, the node of each event, and the events in order of launch."""
+def build_nodes(work: Work, segment: Array, segments: int, lead_ns: Array) -> tuple[Nodes, Array, Array]:
+    """The nodes, the node of each event, and the events in order of launch.
+
+    `lead_ns` is the gap before each timeline's first work.
+    """
     events = work.events
     is_comm = events.kind == COMM
     order = _orders(work, is_comm)
@@ -75,7 +78,8 @@ def build_nodes(work: Work, segment: Array, segments: int) -> tuple[Nodes, Array
         segment=segment[first],
         start_ns=events.start_ns[first],
         duration_ns=ends - starts,
-        gap_ns=starts - gather(ends, after[:, 0], starts),
+        gap_ns=starts
+        - gather(ends, after[:, 0], starts - lead_ns[events.timeline[first]] * run_starts(events.timeline[first])),
         after=after.astype(np.int32),
         is_comm=is_comm[first],
         compute_ns=compute_ns,
@@ -123,17 +127,18 @@ def _positions(segment: Array, segments: int, is_comm: Array, by_launch: Array) 
 def _dependencies(work: Work, is_comm: Array, order: _Order, by_launch: Array) -> Array:
     """For each event: the one before it on its stream, one on another stream by timing, and one by launch."""
     events, starts, ends = work.events, work.starts, work.ends
-    slack = np.minimum(events.duration_ns // 50, _MOST_OVERLAP_NS)
+    slack = np.minimum(events.duration_ns // 4, _MOST_OVERLAP_NS)
     done = np.maximum(ends - slack, starts + 1)
 
     previous = order.previous
     previous = np.where((previous >= 0) & (done[previous] - _STREAM_OVERLAP_NS <= starts), previous, NONE)
 
-    # Of a send and a receive that end together, it is the receive that is waited for.
-    by_end = order_by(done, events.op != SEND)
-    timed = gather(by_end, np.searchsorted(done[by_end], starts, "right") - 1)
+    # One that seems to end just after the start counts, if the stream had stood still for much longer than that.
+    ended, nearly = _last_ended(work, np.maximum(ends, starts + 1)), _last_ended(work, done)
+    overlap = ends[nearly] - starts
+    timed = np.where((overlap > 0) & (4 * overlap <= starts - gather(ends, ended, starts)), nearly, ended)
     stall = np.where(previous >= 0, ends[timed] - ends[previous], np.iinfo(np.int64).max)
-    real = (events.timeline[timed] == events.timeline) & (order.turn[timed] < order.turn) & (timed != previous)
+    real = (timed >= 0) & (events.timeline[timed] == events.timeline) & (timed != previous)
     real &= stall > np.where(is_comm | is_comm[timed], 0, _LEAST_STALL_NS)
     timed = np.where(real, timed, NONE)
 
@@ -141,7 +146,18 @@ def _dependencies(work: Work, is_comm: Array, order: _Order, by_launch: Array) -
     fed = np.empty(len(events), np.int64)
     fed[by_launch] = gather(by_launch, np.maximum.accumulate(np.where(feeds, np.arange(len(events)), NONE)))
     real = is_comm & order.has_launches & (events.timeline[fed] == events.timeline) & (done[fed] <= starts)
-    return np.stack([previous, timed, np.where(real & (fed != previous) & (fed != timed), fed, NONE)], axis=1)
+    fed = np.where(real & (fed != previous), fed, NONE)
+
+    # What was launched later merely happened to end first, unless nothing else accounts for the time.
+    accounted = ends[timed] - np.maximum(gather(ends, previous), gather(ends, fed)) < _LAUNCH_LATENCY_NS
+    timed[(order.turn[timed] > order.turn) & accounted] = NONE
+    return np.stack([previous, timed, np.where(fed == timed, NONE, fed)], axis=1)
+
+
+def _last_ended(work: Work, ends: Array) -> Array:
+    """For each event, the last to end before it starts. Of a send and a receive that end together, the receive."""
+    by_end = order_by(ends, work.events.op != SEND)
+    return gather(by_end, np.searchsorted(ends[by_end], work.starts, "right") - 1)
 
 
 def _last_to_end_first(after: Array, ends: Array) -> Array:

@@ -11,7 +11,7 @@ from commscope.analysis.blame import Blame
 from commscope.analysis.critical_path import CAUSES, Bookings
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import Run
-from commscope.arrays import Array, first_by, lookup, max_by, sum_by
+from commscope.arrays import Array, first_by, gather, lookup, max_by, sum_by
 from commscope.events import Events
 from commscope.intervals import Cover
 from commscope.schema import Cause, Evidence
@@ -26,6 +26,14 @@ _MOST_ITEMS = 3
 _NAME_LENGTH = 200
 
 
+def segment_bounds(run: Run, segments: Array) -> tuple[Array, Array]:
+    """Where each segment starts and ends. A timeline's first includes the gap before its first work."""
+    table, nodes = run.tables.segments, run.tables.nodes
+    first = run.segment_first_node[segments]
+    lead = np.where(gather(nodes.start_ns, first) == table.start_ns[segments], gather(nodes.gap_ns, first, 0), 0)
+    return table.start_ns[segments] - lead.clip(min=0), table.start_ns[segments] + table.window_ns[segments]
+
+
 @dataclass(frozen=True)
 class Closeup:
     """The events of some segments."""
@@ -36,13 +44,12 @@ class Closeup:
     @staticmethod
     def of(run: Run, detail: Detail, segments: Array) -> Closeup:
         chosen = run.tables.segments.take(np.unique(segments))
-        return Closeup(run, detail(chosen.timeline, chosen.start_ns, chosen.start_ns + chosen.window_ns))
+        return Closeup(run, detail(chosen.timeline, *segment_bounds(run, np.unique(segments))))
 
     def during(self, segment: int) -> Events:
         """What ran on its timeline during a segment, cut to it."""
         segments, events = self.run.tables.segments, self.events
-        low = segments.start_ns[segment]
-        high = low + segments.window_ns[segment]
+        low, high = (bound[0] for bound in segment_bounds(self.run, np.array([segment])))
         events = events.take(
             (events.timeline == segments.timeline[segment]) & (events.start_ns < high) & (events.end_ns > low)
         )
@@ -95,10 +102,11 @@ def transfer_evidence(joined: Joined, blame: Blame, bookings: Bookings) -> list[
     count = int(route.max(initial=-1)) + 1
     took, usual = (sum_by(route, ns[meeting], count) for ns in (joined.meetings.transfer_ns, blame.transfers.usual_ns))
     events = joined.meetings.last[meeting[first_by(route, count)]]
+    op, groups = joined.run.tables.comms.op[events], joined.groups[events]
     return [
         Evidence(
             kind="transfer",
-            name=f"{OPS[joined.run.tables.comms.op[events[index]]]} in group {joined.groups.at(events[index]) or 'unknown'}",
+            name=f"{OPS[op[index]]} in group {groups.at(index) or 'unknown'}",
             time_ns=int(took[index]),
             reference_ns=int(usual[index]),
             reference="like transfers",
@@ -118,8 +126,10 @@ def answer(inquiry: Inquiry, closeup: Closeup) -> list[Evidence]:
         sum_by(events.name.codes, events.duration_ns * np.isin(events.kind, kinds), len(names))
         for events in (own, usual)
     )
-    if best is None:
-        excess = took - reference
+    excess = took - reference
+    if best is not None:
+        best = best[4 * excess[best] > took[best]]  # a span that is as long on the peer explains nothing
+    else:
         best = np.argsort(-excess, kind="stable")[
             : np.count_nonzero((excess > 0) & (20 * excess >= excess.max(initial=0)))
         ]
@@ -138,8 +148,8 @@ def answer(inquiry: Inquiry, closeup: Closeup) -> list[Evidence]:
 
 def _spans_over_idling(inquiry: Inquiry, closeup: Closeup, own: Events) -> Array:
     """The names of the host spans that cover most of the idling and little else, best first."""
-    chosen, work = closeup.run.tables.segments.take(inquiry.segments), own.take(own.kind < HOST)
-    idle = Cover.of(chosen.start_ns, chosen.start_ns + chosen.window_ns) - Cover.of(work.start_ns, work.end_ns)
+    work = own.take(own.kind < HOST)
+    idle = Cover.of(*segment_bounds(closeup.run, inquiry.segments)) - Cover.of(work.start_ns, work.end_ns)
     if inquiry.stretches is not None:
         idle -= idle - inquiry.stretches
     spans, count = own.take(own.kind == HOST), len(own.name.values)

@@ -1,6 +1,5 @@
 """The verdict, and a few plain sentences ranked by the time at stake. It reads the finished result alone."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from commscope.analysis.experts import HOT_LOAD
@@ -52,7 +51,13 @@ def verdict(document: Document) -> str:
     elif document.stragglers.culprits:
         worst = document.stragglers.culprits[0]
         when = steps_phrase(worst.steps, len(steps)) if document.stragglers.pattern == "one_off" else ""
-        text += f", and {culprit_name(worst)} holds up the others{when}"
+        if worst.rank is None and worst.cause == "unknown":
+            text += f", and the trail of waits{when} ends at {culprit_name(worst).rstrip(',')}"
+        elif document.stragglers.shared:
+            ranks_named = [c.rank for c in document.stragglers.culprits if c.rank is not None]
+            text += f", and {ranks_phrase(ranks_named)} hold up the others"
+        else:
+            text += f", and {culprit_name(worst)} holds up the others{when}"
     return sentence(text)
 
 
@@ -77,19 +82,33 @@ def _matters(document: Document, ns: float | None, share: float) -> bool:
 
 
 def _stragglers(document: Document) -> Iterator[Finding]:
+    """Culprits that take turns, or that have a host or a stage in common, are one problem and one finding."""
     stragglers = document.stragglers
-    culprits, shared = stragglers.culprits, f" The culprits share {stragglers.shared}." if stragglers.shared else ""
-    if stragglers.pattern == "rotating":
-        cost, cause = sum(c.cost_ns for c in culprits), Counter(c.cause for c in culprits).most_common(1)[0][0]
-        ranks = [c.rank for c in culprits if c.rank is not None]
-        who = f"{ranks_phrase(ranks)} take turns" if ranks else "the origin changes"
-        message = f"{sentence(f'{who} holding up the others, for {_at_stake(document, cost)} in all')} The cause is mostly {cause}."
-        advice = {"compute": "Balance the work across ranks, such as by sequence length."}.get(cause, NEXT_STEPS[cause])
-        yield Finding(code="straggler", message=message + shared, cost_ns=cost, next_step=advice)
+    culprits = stragglers.culprits
+    if stragglers.pattern != "rotating" and not stragglers.shared:
+        for culprit in culprits[:_MOST_STRAGGLERS]:
+            message = _straggler_message(document, culprit)
+            yield Finding(
+                code="straggler", message=message, cost_ns=culprit.cost_ns, next_step=NEXT_STEPS[culprit.cause]
+            )
         return
-    for index, culprit in enumerate(culprits[:_MOST_STRAGGLERS]):
-        message = _straggler_message(document, culprit) + ("" if index else shared)
-        yield Finding(code="straggler", message=message, cost_ns=culprit.cost_ns, next_step=NEXT_STEPS[culprit.cause])
+    cost = max(sum(c.cost_ns for c in culprits), sum(rank.delay_caused_ns or 0 for rank in document.ranks))
+    worst, ranks = culprits[0], [c.rank for c in culprits if c.rank is not None]
+    who = (ranks_phrase(ranks) if ranks else "several routes") + (
+        f", which share {stragglers.shared}," if stragglers.shared else ""
+    )
+    verb = "take turns holding up the others, for" if stragglers.pattern == "rotating" else "cost"
+    message = sentence(f"{who} {verb} {_at_stake(document, cost)}")
+    message += " " + sentence(f"the worst is {culprit_name(worst)}: {cause_phrase(worst)}")
+    saving = next((row.saving_ns for row in document.what_if if row.scenario == "culprits"), None)
+    message += f" Fixing them all saves {duration(saving)}." if saving else ""
+    is_imbalance = worst.cause == "compute" and "host" not in (stragglers.shared or "")
+    advice = (
+        "Balance the work across ranks: layers over stages, or sequence lengths."
+        if is_imbalance
+        else NEXT_STEPS[worst.cause]
+    )
+    yield Finding(code="straggler", message=message, cost_ns=cost, next_step=advice)
 
 
 def _straggler_message(document: Document, culprit: Culprit) -> str:
@@ -180,7 +199,7 @@ def _small_collectives(document: Document) -> Iterator[Finding]:
         members = min(fit.size or 1, len(document.ranks)) / len(document.ranks)
         cost = round((fit.too_small or 0) * (fit.latency_ns or 0) * members * exposed.get(fit.op, 0))
         if _matters(document, cost, _WORTH_SAYING):
-            message = f"{fit.too_small:,} {fit.op} calls are under {size(fit.half_rate_bytes)}, and pay more for latency than for bytes."
+            message = f"{fit.too_small:,} {fit.op} calls are under {size(fit.half_rate_bytes)}, so are mostly latency."
             yield Finding(
                 code="small_collectives",
                 message=message,
@@ -197,14 +216,17 @@ def _remaining_time(document: Document, found: list[Finding]) -> list[Finding]:
     waits_explained = min(explained - slow_transfers, summary.exposed_wait_ns or 0)
     pipeline = next((a for a in (document.topology.axes if document.topology else ()) if a.name == "pp"), None)
     bubbles = min((pipeline and pipeline.exposed_wait_ns) or 0, (summary.exposed_wait_ns or 0) - waits_explained)
-    if _matters(document, bubbles, _WORTH_SAYING):
+    bubbles *= _matters(document, bubbles, _WORTH_SAYING)
+    if bubbles:
         message = f"Pipeline stages wait for each other for {_at_stake(document, bubbles)}."
         advice = "Use more microbatches or an interleaved schedule, and balance the stages."
         rest.append(Finding(code="pipeline_bubble", message=message, cost_ns=bubbles, next_step=advice))
-    cost = (summary.exposed_comm_ns or 0) - waits_explained - slow_transfers
+    cost = (summary.exposed_comm_ns or 0) - waits_explained - slow_transfers - bubbles
     if _matters(document, cost, _WORTH_SAYING) and document.ops:
-        op, lead = document.ops[0], "Apart from stragglers, c" if explained else "C"
-        message = f"{lead}ommunication is exposed for {_at_stake(document, cost)}, most of all in {op.op}."
+        apart = " and ".join(name for name, ns in (("stragglers", explained), ("bubbles", bubbles)) if ns)
+        op = max(document.ops, key=lambda op: op.exposed_transfer_ns or 0) if apart else document.ops[0]
+        message = f"communication is exposed for {_at_stake(document, cost)}, most of all in {op.op}"
+        message = sentence(f"apart from {apart}, {message}" if apart else message)
         saving = next((w for w in document.what_if if w.scenario == "hide-comm" and w.saving_ns), None)
         if saving:
             message += f" Hiding every transfer saves {'at most ' * bool(saving.caveat)}{duration(saving.saving_ns)}."

@@ -58,7 +58,7 @@ def hold_inquest(
     def open_case(blame: Blame, bookings: Bookings, slot: int | None) -> _Case:
         culprit, origin = describe_origin(joined, bookings), int(bookings.origin[0])
         key = f"rank={culprit.rank}" if slot is None and origin >= 0 else f"{origin} in {slot}"
-        replays[key] = changes.fixed(blame, origin, slot)
+        replays[key] = changes.fixed(blame, [origin], slot)
         return _Case(culprit, bookings, inquire_about(joined, blame, bookings, culprit.cause), key)
 
     booked = [blame.bookings.take(blame.bookings.origin == o) for o in blame.origins[:MOST_CULPRITS]] if blame else []

@@ -22,6 +22,7 @@ class Joined:
     matching: Matching
     meetings: Meetings
     waits: Waits
+    unrecorded_waits_ns: Array | int = 0  # by slot, at barriers that the trace does not record
 
     @staticmethod
     def of(run: Run) -> Joined:

@@ -41,7 +41,7 @@ def _reduce(events: Events, timelines: int, steps: Selection | None) -> Reductio
     work = Work.of(events.take(events.kind < HOST), timelines)
     buckets = Buckets.of(work)
     segments, segment = cut_segments(work, events.take(events.kind == STEP), buckets, timelines)
-    nodes, node, by_launch = build_nodes(work, segment, len(segments))
+    nodes, node, by_launch = build_nodes(work, segment, len(segments), _lead_ns(events, work))
     kept = steps.holds(segments.step) if steps else np.ones(len(segments), bool)
 
     is_comm = work.events.kind == COMM
@@ -54,6 +54,22 @@ def _reduce(events: Events, timelines: int, steps: Selection | None) -> Reductio
     ops = _op_totals(work, buckets, is_comm & kept[segment])
     copies = _copy_totals(work, buckets, (work.events.kind == COPY) & kept[segment], segment)
     return Reduction(segments, comms, places, pieces, nodes, ops, copies).keep_segments(kept)
+
+
+def _lead_ns(events: Events, work: Work) -> Array:
+    """How long each timeline's first step, or with no launches recorded its first host span, ran before any work.
+
+    That tells a rank that stalled at the start from one whose profiler started late.
+    """
+    count = len(work.axis.begins)
+    launches = count_by(work.events.timeline[work.events.launch_ns != NONE], count)
+    marked = count_by(events.timeline[events.kind == STEP], count) > 0
+    context = events.take(
+        (events.kind == STEP) | ((events.kind == HOST) & ((launches == 0) & ~marked)[events.timeline])
+    )
+    began = work.axis.begins - work.axis.shift
+    lead: Array = began - np.minimum(min_by(context.timeline, context.start_ns, count), began)
+    return lead
 
 
 def _exposed_pieces(work: Work, buckets: Buckets, rows: Array) -> ExposedPieces:

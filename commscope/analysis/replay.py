@@ -1,6 +1,6 @@
 """Replays the dependency graph with some durations changed.
 
-It works in shifts from the recorded times, so it needs no common clock. A node starts when its dependencies have
+It works in shifts from the recorded times, so clock errors do not add up. A node starts when its dependencies have
 ended and its gap has passed; a collective ends a transfer after its last member has started.
 """
 
@@ -12,10 +12,11 @@ import numpy as np
 
 from commscope.analysis.joined import Joined
 from commscope.analysis.reduction import without_loose_ends
-from commscope.arrays import NONE, Array, count_by, gather, group_ids, max_by, spans_of
+from commscope.analysis.run import Run
+from commscope.arrays import NONE, Array, count_by, first_by, group_ids, max_by, spans_of
 
 Change = Callable[[], tuple[Array, Array]]
-"""By node, what to add to its duration and to the gap before it. Made on demand, since each is as large as the graph."""
+"""By node, what to add to its duration and to the gap before it. Made on demand, since it is large."""
 
 _MOST_CELLS = 8_000_000  # nodes times the scenarios that are replayed at once
 _MOST_DEPTH = 4000  # a timeline with more nodes is replayed in independent runs of steps, side by side
@@ -41,16 +42,31 @@ def _count_down(waiting: Array, keys: Array) -> Array:
     return np.unique(done) if len(done) > 1 else done
 
 
+def _epochs(run: Run, timeline: Array) -> Array | None:
+    """By node, the run of steps that it is replayed in; None if the whole capture is replayed as one."""
+    depth = int(count_by(timeline, 1).max())
+    steps = 1 if run.steps_selected else max(run.slots * _MOST_DEPTH // max(depth, 1), 1)
+    if steps >= run.slots:
+        return None
+    slot = run.segment_slot[run.tables.nodes.segment]
+    # Work outside the steps goes with the step before it.
+    epochs: Array = slot[np.maximum.accumulate(np.where(slot >= 0, np.arange(len(slot)), 0))].clip(min=0) // steps
+    return epochs
+
+
 class Replay:
     def __init__(self, joined: Joined) -> None:
         run, nodes, waits = joined.run, joined.run.tables.nodes, joined.waits
-        self._ends, self._ranks = nodes.start_ns + nodes.duration_ns, max(run.exposed_ranks, 1)
+        self._ends = joined.matching.clocks.align(run.segment_member[nodes.segment], nodes.start_ns + nodes.duration_ns)
+        self._ranks = max(run.exposed_ranks, 1)
+        timeline = run.tables.segments.timeline[nodes.segment]
+        first = first_by(timeline, len(run.identity.timelines))
+        self._first = first[(first >= 0) & run.has_exposure]
         self._known = run.segment_known[nodes.segment]
-        self._part, self._parts = self._independent_parts(joined)
-        self._after = nodes.after
-        if self._parts > len(run.identity.timelines):
-            same_part = gather(self._part, nodes.after) == self._part[:, None]
-            self._after = without_loose_ends(np.where(same_part, nodes.after, NONE))
+        self._part, self._parts, self._after = timeline, len(run.identity.timelines), nodes.after
+        if (epoch := _epochs(run, timeline)) is not None:
+            self._part, self._parts = group_ids(timeline, epoch)
+            self._after = without_loose_ends(np.where(epoch[nodes.after] == epoch[:, None], nodes.after, NONE))
         node = run.tables.places.node[waits.matched]
         self._meeting, self._meetings = np.full(len(nodes), NONE, np.int32), len(joined.meetings)
         self._early_ns, self._held = np.zeros(len(nodes), np.float32), np.zeros(len(nodes), bool)
@@ -61,18 +77,6 @@ class Replay:
         ):
             column[node] = values[waits.matched]
         self._levels = self._schedule()
-
-    @staticmethod
-    def _independent_parts(joined: Joined) -> tuple[Array, int]:
-        run, nodes = joined.run, joined.run.tables.nodes
-        timeline, slot = run.tables.segments.timeline[nodes.segment], run.segment_slot[nodes.segment]
-        depth = int(count_by(timeline, 1).max())
-        steps = 1 if run.steps_selected else max(run.slots * _MOST_DEPTH // max(depth, 1), 1)
-        if steps >= run.slots:
-            return timeline, len(run.identity.timelines)
-        # Work outside the steps goes with the step before it.
-        slot = slot[np.maximum.accumulate(np.where(slot >= 0, np.arange(len(slot)), 0))].clip(min=0)
-        return group_ids(timeline, slot // steps)
 
     def _schedule(self) -> list[tuple[Array, Array]]:
         """Rounds of the nodes that can start, and then of the held members whose meetings they complete."""
@@ -99,16 +103,17 @@ class Replay:
         return levels
 
     def savings_ns(self, changes: Sequence[Change]) -> list[int]:
-        """For each change, how much sooner a rank finishes, as the mean over ranks."""
+        """For each change, how much shorter a window gets, as the mean over ranks."""
         together = max(_MOST_CELLS // max(len(self._ends), 1), 1)
         savings: list[int] = []
         lead = (self._ends - max_by(self._part, self._ends, self._parts)[self._part])[self._known]
         for index in range(0, len(changes), together):
             made = [change() for change in changes[index : index + together]]
             shifts = self._shifts(*(np.stack(columns, axis=1) for columns in zip(*made, strict=True)))
-            for shift in shifts.T:
+            for shift, (_, later) in zip(shifts.T, made, strict=True):
                 last = max_by(self._part[self._known], lead + shift[:-1][self._known], self._parts)
-                savings.append(round(-last[last > np.iinfo(np.int64).min].sum() / self._ranks))
+                saved = later[self._first].sum(dtype=float) - last[last > np.iinfo(np.int64).min].sum()
+                savings.append(round(saved / self._ranks))
         return savings
 
     def _shifts(self, longer: Array, later: Array) -> Array:

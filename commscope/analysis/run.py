@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from commscope.analysis.reduction import OUTSIDE, Reduction
-from commscope.arrays import NONE, Array, count_by, first_by, group_ids, order_by, ordinals, scramble, sum_by
+from commscope.arrays import NONE, Array, first_by, group_ids, order_by, ordinals, scramble, sum_by
 from commscope.columns import Labels
 from commscope.identity import Identity
+from commscope.vocabulary import OPS
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,13 @@ class Run:
 
     @cached_property
     def segment_program(self) -> Array:
-        """A hash of the operations that each segment calls. Ranks of one role have the same."""
+        """A hash of the operations that each segment calls, in order. Ranks of one role have the same."""
         segment, count = self.tables.places.segment, len(self.tables.segments)
-        return sum_by(segment, scramble(self.tables.comms.op), count) + count_by(segment, count)
+        return sum_by(segment, scramble(len(OPS) * ordinals(segment) + self.tables.comms.op), count)
+
+    @cached_property
+    def segment_first_node(self) -> Array:
+        return first_by(self.tables.nodes.segment, len(self.tables.segments))
 
     def step_number(self, slot: int) -> int | None:
         return optional(self.tables.segments.step[self.slot_segment[slot]])

@@ -98,7 +98,9 @@ def _start_skew_note(joined: Joined) -> list[Note]:
     rows = np.flatnonzero(meetings.synchronises[joined.waits.meeting])
     first = first_by(comms.timeline[rows], len(run.identity.timelines))
     first = rows[first[first >= 0]]
-    began = min_by(run.tables.segments.timeline[nodes.segment], nodes.start_ns, len(run.identity.timelines))
+    began = min_by(
+        run.tables.segments.timeline[nodes.segment], nodes.start_ns - nodes.gap_ns, len(run.identity.timelines)
+    )
     lead = comms.start_ns - began[comms.timeline]
     wait, last = joined.waits.wait_ns[first], meetings.last[joined.waits.meeting[first]]
     head_start = wait + lead[first] - lead[last]
@@ -106,7 +108,7 @@ def _start_skew_note(joined: Joined) -> list[Note]:
     if not skewed.any() or wait[skewed].max() < 3 * percentile(delays_ns(joined), 50):
         return []
     message = (
-        f"The first collective's wait of {duration(wait[skewed].max())} is only the profilers starting at different "
+        f"The first collective's wait of {duration(wait[skewed].max())} comes from the profilers starting at different "
         "times. It is in the figures but blames nobody; leave the first step out with --steps."
     )
     return [warning("start_skew", message)]

@@ -28,7 +28,7 @@ def rated_meetings(joined: Joined) -> Array:
     return rated
 
 
-def bandwidths(joined: Joined, ids: Array, count: int) -> list[dict[str, float | None]]:
+def bandwidths(joined: Joined, ids: Array, count: int) -> list[dict[str, Any]]:
     """For groups of communication events: all their bytes over all their transfer time, in decimal GB/s."""
     rated = rated_meetings(joined)[joined.waits.meeting] & (ids >= 0)
     meeting, ids = joined.waits.meeting[rated], ids[rated]

@@ -27,6 +27,7 @@ from commscope.vocabulary import ALL_TO_ALL, RECV
 
 _LEAST_SHARE, _MOST_SHARE = 0.25, 1.0  # transfers vary more than kernels do
 _LEAST_NS = 20_000
+_LEAST_LIKE_IF_INCOMPLETE = 3
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,26 @@ def compare_transfers(joined: Joined) -> Transfers:
     # Noise is judged from the fast side, which slow links cannot reach.
     margin = np.clip(sigmas(count) * (usual - low), _LEAST_SHARE * usual, _MOST_SHARE * usual)
     excess = meetings.transfer_ns - usual
-    excess *= excess > np.maximum(margin, _LEAST_NS)
+    peers = count_by(like, classes)[like]
+    excess *= (excess > np.maximum(margin, _LEAST_NS)) & (
+        meetings.complete | (_lacks_a_trace(joined) & (peers >= _LEAST_LIKE_IF_INCOMPLETE))
+    )
 
     is_pair, member = joined.is_pair[lead], run.comm_member
     ends = (fold(joined.waits.meeting, member, count) * is_pair for fold in (min_by, max_by))
     group = joined.matching.group[lead]
     route, _ = group_ids(np.where(group >= 0, group, -1 - member[lead]), *ends)
     blamed = _common_member(joined, route, (excess > 0) & meetings.complete)
-    return Transfers(usual, excess, count_by(like, classes)[like] > 1, route, blamed)
+    return Transfers(usual, excess, peers > 1, route, blamed)
+
+
+def _lacks_a_trace(joined: Joined) -> Array:
+    """Whether a meeting's missing members may be ranks with no trace, as opposed to events that were not matched."""
+    run, membership, meetings = joined.run, joined.matching.membership, joined.meetings
+    group, world = joined.matching.group[meetings.last], run.identity.world_size
+    listed = (group >= 0) & (membership.sizes[group] > 0)
+    otherwise = world > len(run.ranks) if world else meetings.size > meetings.members
+    return np.where(listed, membership.recorded[group] < membership.sizes[group], otherwise)
 
 
 def _like_transfers(joined: Joined, lead: Array) -> tuple[Array, int]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from commscope.analysis.buckets import Buckets, Work
-from commscope.analysis.evidence import Closeup
+from commscope.analysis.evidence import Closeup, segment_bounds
 from commscope.analysis.joined import Joined
 from commscope.arrays import Array
 from commscope.events import Events
@@ -44,7 +44,7 @@ def step_view(
     joined: Joined, closeup: Closeup, lanes: Array, slot: int, meetings: list[int], typical: bool
 ) -> StepView:
     run, clocks, segments = joined.run, joined.matching.clocks, lane_segments(joined, lanes, slot)
-    members, starts = run.segment_member[segments], run.tables.segments.start_ns[segments]
+    members, (starts, _) = run.segment_member[segments], segment_bounds(run, segments)
     aligned = clocks.island[members] == clocks.island[members[:1]]
     on_clock = clocks.align(members, starts)
     # A rank whose clock is not tied to the others' is drawn from the left edge.

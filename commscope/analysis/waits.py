@@ -102,7 +102,7 @@ def _relative_ends(run: Run, matching: Matching, meeting: Array, count: int) -> 
     loose_lag = np.maximum(lag[loose] - percentiles_by(pair, lag[loose], pairs, 10)[0][pair], 0)
     lag[~tied] = 0
     lag[loose] = loose_lag
-    # A lag within the clocks' error is none.
-    error = 3 * max_by(ids, clocks.error_ns[member], count)[ids]
-    relative[rows] = np.where(np.abs(lag) <= error, 0, lag)
+    # A lag within the clocks' error is none, as is one that is small beside a wait. No receive ends before its send.
+    error = max_by(ids, np.maximum(3 * clocks.error_ns[member], comms.duration_ns[rows] // 20), count)[ids]
+    relative[rows] = np.where((np.abs(lag) <= error) | ((lag < 0) & (op == RECV)), 0, lag)
     return relative

@@ -54,15 +54,15 @@ class Changes:
 
         return change
 
-    def fixed(self, blame: Blame, origin: int, slot: int | None = None) -> Change:
-        """An origin's work and transfers cut to those of its peers, in every step or in one."""
+    def fixed(self, blame: Blame, origins: Sequence[int], slot: int | None = None) -> Change:
+        """The origins' work and transfers cut to those of their peers, in every step or in one."""
         joined, run = self.joined, self.joined.run
 
         def change() -> tuple[Array, Array]:
             longer, later = self.unchanged()
-            rows = np.flatnonzero((run.segment_member == origin)[run.tables.nodes.segment])
+            rows = np.flatnonzero(np.isin(run.segment_member, origins)[run.tables.nodes.segment])
             meetings = np.flatnonzero(blame.transfers.excess_ns)
-            meetings = meetings[transfer_origins(blame.transfers, meetings) == origin]
+            meetings = meetings[np.isin(transfer_origins(blame.transfers, meetings), origins)]
             if slot is not None:
                 rows = rows[felt_in(joined, rows) == slot]
                 meetings = meetings[run.comm_slot[joined.meetings.last[meetings]] == slot]
@@ -100,23 +100,26 @@ class Changes:
             )
         if not self.joined.run.exposed_ranks:
             return None
-        if scenario.kind not in ("level", "rank"):
+        if not scenario.needs_peers:
             return self.faster(self.chosen(scenario), np.inf if scenario.kind == "hide-comm" else scenario.factor)
         if self.blame is None:
             return None
         if scenario.kind == "level":
             return self.levelled(self.blame)
-        return self.fixed(self.blame, int(np.searchsorted(ranks, int(scenario.target))))
+        if scenario.kind == "culprits":
+            return self.fixed(self.blame, self.blame.origins)
+        return self.fixed(self.blame, [int(np.searchsorted(ranks, int(scenario.target)))])
 
     def record(self, scenario: Scenario, saving_ns: int | None) -> WhatIf:
         run, caveat = self.joined.run, None
+        transfers = self._transfers_ns() * (0 if saving_ns is None else self.chosen(scenario))
+        complete = self.joined.meetings.complete[self.joined.waits.meeting]
         if saving_ns is None:
             caveat = (
                 "It needs matched collectives on several ranks." if run.exposed_ranks else "It needs device timings."
             )
-        elif scenario.kind not in ("level", "rank"):
-            if not self.joined.meetings.complete[self.joined.waits.meeting[self.chosen(scenario)]].all():
-                caveat = "At most: waiting for ranks with no trace counts as transfer here."
+        elif not scenario.needs_peers and 20 * transfers[~complete].sum() > transfers.sum():
+            caveat = "At most: waiting for ranks with no trace counts as transfer here."
         return WhatIf(
             scenario=str(scenario),
             description=scenario.describe(),
@@ -134,4 +137,5 @@ def default_scenarios(joined: Joined, blame: Blame | None, top_op: str | None) -
         for origin in (blame.origins[:3] if blame else ())
         if origin >= 0
     ]
+    ranks += [Scenario("culprits")] if blame and len(blame.origins) > 1 else []
     return [*ranks, *([Scenario("level")] if blame else ()), Scenario("op", top_op, 2), Scenario("hide-comm")]

@@ -220,7 +220,7 @@ def _cpu_work(spans: Spans, host_rows: Rows, owners: _Owners, options: ReadOptio
 
 def _share(context: Events, context_owner: Array, timeline_owner: Array) -> Events:
     """A process's host spans, once for each of its devices."""
-    begins, ends = (np.searchsorted(timeline_owner, context_owner, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    begins, ends = (np.searchsorted(timeline_owner, context_owner, side) for side in ("left", "right"))
     rows = np.repeat(np.arange(len(context)), ends - begins)
     return context.take(rows).replace(timeline=spans_of(begins, ends - begins))
 

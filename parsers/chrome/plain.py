@@ -87,7 +87,7 @@ def trace_of_spans(
     ]
     timelines = [Timeline(rank_of(owner), coverage=c) for owner, c in zip(owners.tolist(), coverage, strict=True)]
     if len(unknown) or not sure.all():
-        notes = [*notes, _unknown_names_note(unknown, sure.all())]
+        notes = [*notes, _unknown_names_note(unknown, bool(sure.all()))]
     return Trace(Header(format_name, timelines, notes=notes), events)
 
 

@@ -1,0 +1,116 @@
+"""How often commscope names the planted fault, on simulated runs: python -m benchmarks.blame_accuracy [RUNS]
+
+Each run draws a layout, a fault and its size from its seed. Half are read as PyTorch traces and half as event tables.
+"""
+
+import random
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from commscope.pipeline import analyze_paths
+from commscope.request import Request
+from commscope.schema import Document
+from sample_traces.simulator import Fault, HostStall, Job, Run, SlowDevice, SlowLink, simulate
+
+# (tp, dp, pp, ep). A slow link can be pinned on a rank only where two of its groups cross, so each has two axes.
+LAYOUTS = [
+    (2, 4, 1, 1),
+    (2, 4, 1, 4),
+    (4, 2, 1, 2),
+    (1, 4, 2, 1),
+    (2, 2, 2, 1),
+    (2, 4, 2, 2),
+    (2, 2, 4, 1),
+    (4, 4, 1, 4),
+]
+CAUSES = ("compute", "host", "network")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seed: int
+    cause: str | None  # None for a healthy run
+    right: bool
+    clock_error_ns: int
+    saving_error: float | None
+
+
+def draw(seed: int, cause: str | None) -> tuple[Job, Fault | None, int]:
+    dice = random.Random(seed)
+    tp, dp, pp, ep = dice.choice(LAYOUTS)
+    job = Job(
+        tp=tp,
+        dp=dp,
+        pp=pp,
+        ep=ep,
+        microbatches=2 * pp if pp > 1 else dice.choice([1, 2]),
+        overlap=dice.random() < 0.7,
+        grad_norm=True,
+        ranks_per_host=4,
+        noise=0.01,
+        clock_spread_ns=50_000_000,
+        drift_ppm=dice.choice([0, 10]),
+        seed=seed,
+    )
+    rank = dice.randrange(job.world_size)
+    steps = dice.choice([None, [dice.randrange(1, job.steps)]])
+    step_ns = int(np.median(simulate(job).step_ns))
+    faults = {
+        "compute": SlowDevice(rank, dice.uniform(1.5, 2.5) if steps else dice.uniform(1.2, 2), steps=steps),
+        "host": HostStall(rank, int(step_ns * dice.uniform(0.3, 2)), steps=steps),
+        "network": SlowLink(rank, dice.uniform(3, 6), steps=steps),
+    }
+    fault = faults[cause] if cause else None
+    return replace(job, faults=(fault,) if fault else ()), fault, rank
+
+
+def analyze(run: Run, as_table: bool) -> Document:
+    with tempfile.TemporaryDirectory() as folder:
+        if as_table:
+            run.write_table(Path(folder) / "events.parquet")
+        else:
+            run.write_kineto(folder, gzip=False)
+        return analyze_paths([folder], Request.of(jobs=1)).document
+
+
+def trial(seed: int, cause: str | None) -> Outcome:
+    job, fault, rank = draw(seed, cause)
+    run = simulate(job)
+    document = analyze(run, as_table=seed % 2 == 1)
+    culprits = document.stragglers.culprits
+    # Offsets are reported for the middle of the capture.
+    true_offsets = run.clock_offsets_ns + run.clock_drift_ppm * 1e-6 * run.window_ns.mean() / 2
+    offsets = np.array([np.inf if clock.offset_ns is None else clock.offset_ns for clock in document.clocks])
+    clock_error = int(min(np.abs(offsets - true_offsets).max(), 1e18))
+    if fault is None:
+        accused = culprits or any(finding.code in ("slow_link", "expert_imbalance") for finding in document.findings)
+        return Outcome(seed, None, not accused, clock_error, None)
+    right = [(culprit.rank, culprit.cause) for culprit in culprits] == [(rank, cause)]
+    error = abs((culprits[0].saving_ns or 0) / run.saving_ns(fault) - 1) if right else None
+    return Outcome(seed, cause, right, clock_error, error)
+
+
+def main(runs: int) -> bool:
+    outcomes = [trial(seed, CAUSES[seed % 3]) for seed in range(runs)]
+    healthy = [trial(runs + seed, None) for seed in range(runs)]
+    for cause in CAUSES:
+        own = [outcome for outcome in outcomes if outcome.cause == cause]
+        errors = [outcome.saving_error for outcome in own if outcome.saving_error is not None]
+        print(
+            f"{cause:8} origin and cause, and no other: {sum(o.right for o in own)} of {len(own)}; saving error "
+            f"median {np.median(errors):.1%}, max {max(errors):.1%}, within 5% in {sum(e <= 0.05 for e in errors)}"
+        )
+    clock_error = max(outcome.clock_error_ns for outcome in (*outcomes, *healthy))
+    accused = sum(not outcome.right for outcome in healthy)
+    print(f"healthy runs accused: {accused} of {runs}\nworst clock offset error: {clock_error / 1000:.1f} µs")
+    missed = [o.seed for o in (*outcomes, *healthy) if not o.right or (o.saving_error or 0) > 0.05]
+    print(f"seeds that missed: {missed}")
+    return sum(o.right for o in outcomes) >= 0.98 * runs and accused <= 0.01 * runs and clock_error <= 10_000
+
+
+if __name__ == "__main__":
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 240))
