@@ -77,7 +77,8 @@ def idle_us(folder: str) -> tuple[float, float]:
     with commscope.profile(folder, skip=NEVER) as p:
         from_code = least_us(p.step)
     plain = least_us(empty_optimizer().step)
-    os.environ[SETTINGS_VARIABLE] = Settings.of(folder, NEVER, None, None, None, 1).to_json()
+    # Rank 1 alone is recorded, so that this process does not say at exit that it recorded nothing.
+    os.environ[SETTINGS_VARIABLE] = Settings.of(folder, NEVER, None, [(1, 1)], None, 1).to_json()
     follow_optimizers(torch.optim.Optimizer)
     return from_code, least_us(empty_optimizer().step) - plain
 
