@@ -6,8 +6,6 @@ from commscope.reports.html import tables
 from commscope.reports.html.parts import Notes, Section, Terms, section
 from commscope.schema import Document, RunInfo
 
-_MOST_NOTES = 60
-
 _DEFINITIONS = [
     ("Window", "A rank's time from its first work to its last. Each instant falls in the first bucket that applies."),
     ("Compute", "A compute kernel is running."),
@@ -28,7 +26,7 @@ _DEFINITIONS = [
 
 
 def note_section(notes: list[Note]) -> Section | None:
-    return Section("notes", "Notes", [Notes(notes[:_MOST_NOTES])]) if notes else None
+    return Section("notes", "Notes", [Notes(notes)]) if notes else None
 
 
 def describe_inputs(run: RunInfo) -> str:

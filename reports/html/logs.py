@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from commscope import units
 from commscope.reports.html import caveats, tables
-from commscope.reports.html.parts import Figure, Figures, Items, Section, Table, Text, section
+from commscope.reports.html.parts import Figure, Figures, Items, Section, Table, Text, first_lines, section
 from commscope.schema import Document, Hang
 
 _MOST_LINES = 30
@@ -37,7 +37,7 @@ def hang_section(document: Document, with_figures: bool) -> Section | None:
         Text(hang.message, "lead") if hang.message not in document.verdict else None,
         Figures(hang_figures(hang)) if with_figures else None,
         _wait_table(hang),
-        Items("Evidence", hang.evidence[:_MOST_LINES], "log") if hang.evidence else None,
+        Items("Evidence", first_lines(hang.evidence, _MOST_LINES), "log") if hang.evidence else None,
     )
 
 

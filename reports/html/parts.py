@@ -145,5 +145,9 @@ def section(id: str, title: str, *parts: Part | None) -> Section | None:
     return Section(id, title, kept) if any(not isinstance(part, Notes) for part in kept) else None
 
 
+def first_lines(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"And {len(lines) - most:,} more."]
+
+
 def sentences(*texts: str | None) -> str:
     return " ".join(filter(None, texts))

@@ -6,7 +6,20 @@ from commscope import units
 from commscope.reports.html import caveats, tables, timeline
 from commscope.reports.html.breakdown import step_name
 from commscope.reports.html.palette import BUCKETS
-from commscope.reports.html.parts import Chart, Items, Panel, Part, Section, Table, Tabs, Text, pair, present, section
+from commscope.reports.html.parts import (
+    Chart,
+    Items,
+    Panel,
+    Part,
+    Section,
+    Table,
+    Tabs,
+    Text,
+    first_lines,
+    pair,
+    present,
+    section,
+)
 from commscope.reports.html.stragglers import evidence_table
 from commscope.schema import Document, Excess, Hop, Postmortem
 from commscope.visuals import Analysis, StepView
@@ -76,9 +89,7 @@ def timelines(analysis: Analysis, postmortems: Sequence[Postmortem]) -> tuple[di
 def origin(postmortem: Postmortem) -> list[Part]:
     """The chain of waits, and what the rank at its start was doing."""
     culprit = postmortem.culprit
-    hops = [_hop(hop) for hop in postmortem.chain[:_MOST_ROWS]]
-    if rest := len(postmortem.chain) - len(hops):
-        hops.append(f"And {units.plural(rest, 'more link')}.")
+    hops = first_lines([_hop(hop) for hop in postmortem.chain], _MOST_ROWS)
     title = "What took longer" + (f" on rank {culprit.rank}" if culprit and culprit.rank is not None else "")
     evidence = evidence_table(title, culprit.evidence if culprit else postmortem.evidence)
     return present(evidence, Items("The chain of waits, from its origin", hops, "chain") if hops else None)
