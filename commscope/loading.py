@@ -24,7 +24,7 @@ def load_paths(
     traces, labels = [], []
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
         found = discover(paths, Path(scratch))
-        check_outputs(outputs, (file.path for source in found.sources for file in source.files))
+        check_outputs(outputs, found.inputs)
         refused = list(found.refused)
         for done, source in enumerate(found.sources, 1):
             try:

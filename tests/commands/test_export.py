@@ -21,3 +21,9 @@ def test_it_needs_a_destination_that_is_no_input(samples, tmp_path):
     for options, message in (((), "--perfetto FILE or --events FILE"), (("--events", trace), "is an input")):
         run = commscope("export", trace, *options)
         assert run.returncode == 2 and message in run.stderr
+
+
+def test_an_input_archive_is_not_overwritten(samples, tmp_path):
+    archive = shutil.make_archive(tmp_path / "run", "zip", samples / "gloo_4rank")
+    run = commscope("export", archive, "--events", archive)
+    assert run.returncode == 2 and "is an input" in run.stderr
