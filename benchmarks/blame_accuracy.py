@@ -49,7 +49,7 @@ def draw(seed: int, cause: str | None) -> tuple[Job, Fault | None, int]:
         ep=ep,
         microbatches=2 * pp if pp > 1 else dice.choice([1, 2]),
         overlap=dice.random() < 0.7,
-        grad_norm=True,
+        grad_norm=dice.random() < 0.5,
         ranks_per_host=4,
         noise=0.01,
         clock_spread_ns=50_000_000,

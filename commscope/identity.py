@@ -84,7 +84,9 @@ def identify(headers: Sequence[Header], labels: Sequence[str], windows: Sequence
         message = f"The traces state different world sizes ({number_list(worlds)}), so they may be of different runs."
         notes.append(warning("mixed_runs", message))
     groups, renames = _groups(headers)
-    links = [link for header, own in zip(headers, places, strict=True) if max(own, default=0) >= 0 for link in header.links]
+    links = [
+        link for header, own in zip(headers, places, strict=True) if max(own, default=0) >= 0 for link in header.links
+    ]
     formats = sorted({header.format for header in headers})
     traced = frozenset(timeline.rank for timeline in timelines if timeline.rank is not None)
     return Identity(timelines, places, renames, groups, links, max(worlds, default=None), formats, notes, traced)

@@ -36,7 +36,7 @@ def analyze_paths(
     """`outputs` are the files that the caller will write, which must not be among the inputs."""
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
         found = discover(paths, Path(scratch))
-        check_outputs(outputs, (file.path for source in found.sources for file in source.files))
+        check_outputs(outputs, found.inputs)
         tasks = [Task(source, request.read, request.steps) for source in found.sources]
         tasks, workers = _plan(tasks, request, Path(scratch))
         with workers as map_:

@@ -18,7 +18,7 @@ from commscope.errors import InputError, NotATrace
 from commscope.events import LATEST_NS, TEXT_COLUMNS, WORDS, Events
 from commscope.notes import Note, warning
 from commscope.options import ReadOptions
-from commscope.parsers.chrome.plain import _KIND_OF_CATEGORY, rank_in_name, trace_of_spans
+from commscope.parsers.chrome.plain import KIND_OF_CATEGORY, rank_in_name, trace_of_spans
 from commscope.parsers.csvtext import BLANK, Sheet
 from commscope.parsers.perfetto_packets import Packets, Sequence, Sequences, text_of
 from commscope.trace import Trace
@@ -236,7 +236,7 @@ def _foreign_trace(slices: _Slices, paired: _Paired, options: ReadOptions, notes
         stream=Labels(paired.track.astype(np.int32), streams),
         bytes=np.maximum(slices.column("bytes")[paired.row], NONE),
     )
-    default = slices.labels(category).map(lambda text: _KIND_OF_CATEGORY.get(text.lower(), HOST))
+    default = slices.labels(category).map(lambda text: KIND_OF_CATEGORY.get(text.lower(), HOST))
 
     def rank_of(owner: int) -> int | None:
         return owner if by_annotation else ranks[owner]

@@ -33,7 +33,8 @@ _MOST_REPLAY_ERROR = 0.05
 
 
 def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: Sequence[Any]) -> Analysis:
-    joined, times = Joined.of(run), time_steps(run)
+    joined = Joined.of(run)
+    times = time_steps(joined)
     ops, by_step = traffic.op_rows(joined), traffic.step_traffic(joined)
     blame, barriers = None, 0
     if joined.any_matched:

@@ -78,6 +78,7 @@ def assign_blame(joined: Joined, comparison: Comparison, steps: StepTimes) -> Bl
     # A slow step is put down to an origin only if that explains a good part of it.
     worst = worst[~steps.slow[ledger.slot[worst]] | (4 * unusual[worst] >= steps.excess_ns[ledger.slot[worst]])]
     step_origins = dict(zip(ledger.slot[worst].tolist(), ledger.origin[worst].tolist(), strict=True))
+    rows = rows[~lasting[who[rows]]]
     pattern = _pattern(ledger.slot[rows], who[rows] == named[0], lasting[named[0]], count) if len(named) else "none"
     kept = bookings.take(np.isin(bookings.origin, origins[named]))
     return Blame(comparison, transfers, path, kept, origins[named].tolist(), step_origins, pattern)
@@ -100,6 +101,7 @@ def _lasting_origins(joined: Joined, comparison: Comparison, transfers: Transfer
 
 
 def _pattern(slot: Array, is_worst: Array, worst_lasts: bool, steps: int) -> Pattern:
+    """That of the worst origin, given the steps that the origins which do not last were felt in."""
     hit = len(np.unique(slot))
     if worst_lasts:
         return "fixed"

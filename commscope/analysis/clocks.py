@@ -19,6 +19,7 @@ from commscope.arrays import (
     count_by,
     first_by,
     group_ids,
+    lookup,
     median_by,
     min_by,
     ordinals,
@@ -26,11 +27,13 @@ from commscope.arrays import (
     sum_by,
 )
 from commscope.schema import Clock
-from commscope.vocabulary import BARRIER
+from commscope.vocabulary import BARRIER, RECV, SEND
 
 _LEAST_ERROR_NS = 1000
 _LEAST_SAMPLES_FOR_DRIFT = 6
 _MOST_SKEW_ON_A_HOST_NS = 100_000
+_MOST_SEND_ERROR_NS = 50_000
+_LAST_RESORT = 10**6  # as a breadth
 _MOST_DRIFT = 1e-3
 _MOST_SAMPLES = 2_000_000
 
@@ -74,11 +77,11 @@ class _Tie:
     breadth: int  # how many clocks its collectives span
 
 
-def fit_clocks(run: Run, match: Array) -> Clocks:
-    """From the communication rows that `match` groups; NONE is unmatched."""
+def fit_clocks(run: Run, matched: Array) -> Clocks:
+    """From the communication rows that `matched` groups; NONE is unmatched."""
     comms = run.tables.comms
-    rows = np.flatnonzero((match >= 0) & (comms.op <= BARRIER))
-    match, count = group_ids(match[rows])
+    rows = np.flatnonzero((matched >= 0) & (comms.op <= BARRIER))
+    match, count = group_ids(matched[rows])
     member, end = run.comm_member[rows], comms.start_ns[rows] + comms.duration_ns[rows]
     transfer = min_by(match, comms.duration_ns[rows], count)[match]
     clock, clocks = _clock_of_members(run, match, member, end, transfer)
@@ -100,7 +103,32 @@ def fit_clocks(run: Run, match: Array) -> Clocks:
         transfer[others],
         count_by(match, count)[match[others]],
     )
-    return Clocks(*(column[clock] for column in _spread(ties, clocks)))
+    spread = _spread(ties, clocks)
+    if spread[0].any() and (bridges := _ties_by_sends(run, matched, clock, spread[0])):
+        spread = _spread([*ties, *bridges], clocks)
+    return Clocks(*(column[clock] for column in spread))
+
+
+def _ties_by_sends(run: Run, match: Array, clock: Array, island: Array) -> list[_Tie]:
+    """A last resort between pipeline stages that share no collective.
+
+    A receive ends with its send or later. So if sends in both directions give one offset, they do end together.
+    """
+    comms = run.tables.comms
+    sends, receives = (np.flatnonzero((match >= 0) & (comms.op == op)) for op in (SEND, RECV))
+    partner = lookup((match[receives],), (match[sends],))
+    sends, receives = sends[partner >= 0], receives[partner[partner >= 0]]
+    first, second = clock[run.comm_member[sends]], clock[run.comm_member[receives]]
+    end, apart = comms.end_ns, island[first] != island[second]
+    sends, receives = sends[apart], receives[apart]
+    columns = (end[sends], end[receives] - end[sends], comms.duration_ns[sends], np.full(len(sends), _LAST_RESORT))
+    ties = {(tie.first, tie.second): tie for tie in _ties(first[apart], second[apart], *columns)}
+
+    def agree(out: _Tie, back: _Tie) -> bool:
+        then = back.offset_ns + back.drift * (out.pivot_ns + out.offset_ns - back.pivot_ns)
+        return max(abs(out.offset_ns + then), out.error_ns, back.error_ns) <= _MOST_SEND_ERROR_NS
+
+    return [tie for (a, b), tie in ties.items() if a < b and (b, a) in ties and agree(tie, ties[b, a])]
 
 
 def _clock_of_members(run: Run, match: Array, member: Array, end: Array, transfer: Array) -> tuple[Array, int]:

@@ -96,16 +96,20 @@ def book(joined: Joined, comparison: Comparison, transfers: Transfers, path: Arr
 
 
 def _within_waits(joined: Joined, bookings: Bookings, path: Array) -> Bookings:
-    """A rank cannot have cost a step more than others waited along the path in that step."""
-    run, events = joined.run, joined.node_comm[path]
+    """A rank cannot have cost a step more than others waited in it: along the path, or for that rank itself."""
+    run, meetings, events = joined.run, joined.meetings, joined.node_comm[path]
     events = events[events >= 0]
-    waited = sum_by(run.comm_slot[events] + 1, joined.meetings.delay_ns[joined.waits.meeting[events]], run.slots + 1)[
-        1:
-    ]
-    waited += joined.unrecorded_waits_ns
-    is_local = bookings.meeting < 0
-    ids, count = group_ids(bookings.origin, bookings.slot)
-    share = np.minimum(waited[bookings.slot] / np.maximum(sum_by(ids, bookings.cost_ns * is_local, count)[ids], 1), 1)
+    along = sum_by(run.comm_slot[events] + 1, meetings.delay_ns[joined.waits.meeting[events]], run.slots + 1)[1:]
+    rows = np.flatnonzero(np.isin(run.comm_member[meetings.last], bookings.origin))
+    late, size = meetings.last[rows], len(bookings)
+    ids, count = group_ids(
+        np.append(bookings.origin, run.comm_member[late]), np.append(bookings.slot, run.comm_slot[late])
+    )
+    own, is_local = ids[:size], bookings.meeting < 0
+    waited = np.maximum(
+        (along + joined.unrecorded_waits_ns)[bookings.slot], sum_by(ids[size:], meetings.delay_ns[rows], count)[own]
+    )
+    share = np.minimum(waited / np.maximum(sum_by(own, bookings.cost_ns * is_local, count)[own], 1), 1)
     cost = np.where(is_local, bookings.cost_ns * share, bookings.cost_ns).astype(np.int64)
     return bookings.replace(cost_ns=cost).take(cost > 0)
 

@@ -134,7 +134,8 @@ def _dependencies(work: Work, is_comm: Array, order: _Order, by_launch: Array) -
     previous = np.where((previous >= 0) & (done[previous] - _STREAM_OVERLAP_NS <= starts), previous, NONE)
 
     # One that seems to end just after the start counts, if the stream had stood still for much longer than that.
-    ended, nearly = _last_ended(work, np.maximum(ends, starts + 1)), _last_ended(work, done)
+    ended = _last_ended(work, np.maximum(ends, starts + 1))
+    nearly = _last_ended(work, np.maximum(ends - events.duration_ns // 4, starts + 1))
     overlap = ends[nearly] - starts
     timed = np.where((overlap > 0) & (4 * overlap <= starts - gather(ends, ended, starts)), nearly, ended)
     stall = np.where(previous >= 0, ends[timed] - ends[previous], np.iinfo(np.int64).max)

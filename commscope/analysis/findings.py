@@ -37,7 +37,10 @@ def verdict(document: Document) -> str:
         if any(note.code == "no_comm_kernels" for note in document.notes):
             return "No kernel was recognised as communication, although the host called collectives."
         fused = f" outside fused kernels, which take {duration(summary.fused_ns)}" if summary.fused_ns else ""
-        return f"There is no communication in {'this trace' if len(ranks) == 1 else 'these traces'}{fused}."
+        return (
+            f"There is no communication in {'this trace' if len(ranks) == 1 else 'these traces'}{fused}."
+            + _copies_remark(document)
+        )
     steps = [step for step in document.steps if step.step is not None and step.duration_ns]
     per_step = duration(sum(step.exposed_comm_ns or 0 for step in steps) / len(steps)) if steps else ""
     amount = (
@@ -58,7 +61,15 @@ def verdict(document: Document) -> str:
             text += f", and {ranks_phrase(ranks_named)} hold up the others"
         else:
             text += f", and {culprit_name(worst)} holds up the others{when}"
-    return sentence(text)
+    return sentence(text) + _copies_remark(document)
+
+
+def _copies_remark(document: Document) -> str:
+    """Where copies are the larger problem, a verdict on communication alone would mislead."""
+    copies, window = document.summary.exposed_copy_ns, document.summary.window_ns
+    if copies and window and copies > max(document.summary.exposed_comm_ns or 0, _MUCH * window / 2):
+        return f" Copies are exposed for {percent(copies / window)} of the time."
+    return ""
 
 
 def findings(document: Document) -> list[Finding]:
@@ -221,9 +232,10 @@ def _remaining_time(document: Document, found: list[Finding]) -> list[Finding]:
         message = f"Pipeline stages wait for each other for {_at_stake(document, bubbles)}."
         advice = "Use more microbatches or an interleaved schedule, and balance the stages."
         rest.append(Finding(code="pipeline_bubble", message=message, cost_ns=bubbles, next_step=advice))
-    cost = (summary.exposed_comm_ns or 0) - waits_explained - slow_transfers - bubbles
+    waits = (summary.exposed_wait_ns or 0) if explained > slow_transfers else bubbles
+    cost = (summary.exposed_comm_ns or 0) - waits - slow_transfers
     if _matters(document, cost, _WORTH_SAYING) and document.ops:
-        apart = " and ".join(name for name, ns in (("stragglers", explained), ("bubbles", bubbles)) if ns)
+        apart = "waiting for peers" if waits else "the slow transfers" if slow_transfers else ""
         op = max(document.ops, key=lambda op: op.exposed_transfer_ns or 0) if apart else document.ops[0]
         message = f"communication is exposed for {_at_stake(document, cost)}, most of all in {op.op}"
         message = sentence(f"apart from {apart}, {message}" if apart else message)

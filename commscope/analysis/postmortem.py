@@ -93,7 +93,9 @@ def _op_excesses(traffic: list[StepTraffic], slot: int, typical: int) -> list[Ex
     exposed: dict[int, Counter[str]] = {slot: Counter(), typical: Counter()}
     for row in traffic:
         if row.step_index in exposed:
-            exposed[row.step_index][row.op + (f" in {row.group}" if row.group else "")] += row.exposed_comm_ns or 0
+            exposed[row.step_index][row.op + (f" in group {row.group}" if row.group else "")] += (
+                row.exposed_comm_ns or 0
+            )
     rows = [
         Excess(name=n, time_ns=exposed[slot][n], typical_ns=exposed[typical][n])
         for n in exposed[slot] | exposed[typical]
@@ -139,11 +141,12 @@ def _chain(joined: Joined, blame: Blame, bookings: Bookings, slot: int) -> list[
     reached = np.zeros(len(run.ranks), bool)
     reached[origin if origin >= 0 else run.comm_member[joined.members_of(bookings.meeting[0])]] = True
     on_path = np.isin(run.tables.places.node[meetings.last[rows]], blame.path)
-    # A delay that builds up over the step shows as many short waits; one stall, as a few long ones.
-    least = 0.5 * min(bookings.cost_ns.max(), meetings.delay_ns[rows[reached[late]]].max(initial=0))
-    candidates = meetings.delay_ns[rows] >= max(least, 1)
+    delay = meetings.delay_ns[rows]
+    candidates = 50 * delay > bookings.cost_ns.sum()
     chain: list[int] = []
     while len(chain) < _MOST_HOPS and (open_ := np.flatnonzero(candidates & reached[late])).size:
+        # The first of the longer waits. A delay that builds up over the step shows only as many short ones.
+        open_ = open_[2 * delay[open_] >= delay[open_].max()]
         index = open_[np.lexsort((~on_path[open_], arrival[open_]))[0]]
         same_route = blame.transfers.route[rows] == blame.transfers.route[rows[index]]
         candidates &= ~same_route

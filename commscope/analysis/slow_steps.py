@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commscope.analysis.run import Run
+from commscope.analysis.joined import Joined
+from commscope.analysis.tails import start_skews_ns
 from commscope.arrays import NONE, Array, argmin_by, count_by, group_ids, median_by, sum_by
 from commscope.columns import Labels
 from commscope.steps import serving_phase
@@ -31,9 +32,9 @@ class StepTimes:
         return excess
 
 
-def time_steps(run: Run) -> StepTimes:
+def time_steps(joined: Joined) -> StepTimes:
     """Prefills are like others of the same length only. Without any compute recorded, a step spans its collectives."""
-    segments = run.tables.segments
+    run, segments = joined.run, joined.run.tables.segments
     counted = (run.segment_slot >= 0) & (run.segment_known if run.exposed_ranks else run.has_comm[segments.timeline])
     slot = run.segment_slot[counted]
     ranks = count_by(slot, run.slots)
@@ -44,5 +45,7 @@ def time_steps(run: Run) -> StepTimes:
     excess = duration - median
     sigma = 1.4826 * median_by(like, np.abs(excess), count)[like]
     judged = peers >= _LEAST_LIKE_STEPS
-    slow = judged & (excess > _LEAST_Z * sigma) & (excess > np.maximum(_LEAST_EXCESS * median, _LEAST_EXCESS_NS))
+    skewed, wait = start_skews_ns(joined)
+    real = excess - sum_by(run.comm_slot[skewed] + 1, wait, run.slots + 1)[1:] // np.maximum(ranks, 1)
+    slow = judged & (real > _LEAST_Z * sigma) & (real > np.maximum(_LEAST_EXCESS * median, _LEAST_EXCESS_NS))
     return StepTimes(duration, np.where(peers > 1, argmin_by(like, np.abs(excess), count)[like], NONE), judged, slow)

@@ -91,8 +91,8 @@ def matching_notes(joined: Joined) -> list[Note]:
     ]
 
 
-def _start_skew_note(joined: Joined) -> list[Note]:
-    """The first wait is no straggler if the late rank's capture simply began that much later."""
+def start_skews_ns(joined: Joined) -> tuple[Array, Array]:
+    """The first collectives, and their waits, where the late rank's capture simply began that much later."""
     run, meetings = joined.run, joined.meetings
     comms, nodes = run.tables.comms, run.tables.nodes
     rows = np.flatnonzero(meetings.synchronises[joined.waits.meeting])
@@ -105,10 +105,17 @@ def _start_skew_note(joined: Joined) -> list[Note]:
     wait, last = joined.waits.wait_ns[first], meetings.last[joined.waits.meeting[first]]
     head_start = wait + lead[first] - lead[last]
     skewed = (wait > _LEAST_START_SKEW_NS) & (10 * head_start >= 8 * wait)
-    if not skewed.any() or wait[skewed].max() < 3 * percentile(delays_ns(joined), 50):
+    if skewed.any():
+        skewed &= wait >= 3 * percentile(delays_ns(joined), 50)
+    return first[skewed], wait[skewed]
+
+
+def _start_skew_note(joined: Joined) -> list[Note]:
+    _, wait = start_skews_ns(joined)
+    if not len(wait):
         return []
     message = (
-        f"The first collective's wait of {duration(wait[skewed].max())} comes from the profilers starting at different "
+        f"The first collective's wait of {duration(wait.max())} comes from the profilers starting at different "
         "times. It is in the figures but blames nobody; leave the first step out with --steps."
     )
     return [warning("start_skew", message)]

@@ -63,7 +63,7 @@ def _fits(joined: Joined, reach: Labels) -> list[BandwidthFit]:
     op, algorithm = comms.op[meetings.last], comms.algorithm[meetings.last]
     op = np.where(op == RECV, SEND, op)
     family, families = group_ids(op, meetings.size, algorithm.codes, reach.codes)
-    bin_, bins = group_ids(family, np.log2(meetings.bytes).astype(np.int64))
+    bin_, bins = group_ids(family, np.log2(meetings.bytes.astype(float)).astype(np.int64))
     size, time = median_by(bin_, meetings.bytes, bins), median_by(bin_, meetings.transfer_ns, bins)
     counts, family_of_bin, first = count_by(bin_, bins), family[first_by(bin_, bins)], first_by(family, families)
     fits = []
@@ -102,7 +102,7 @@ def _fits(joined: Joined, reach: Labels) -> list[BandwidthFit]:
 
 def _line(size: Array, time: Array) -> tuple[int | None, float | None]:
     """Latency and bytes per nanosecond, by least relative error, so that the large sizes do not drown the small."""
-    if size.max() < _LEAST_SIZE_RANGE * size.min() or time.max() < 1.5 * time.min():
+    if size.max() / size.min() < _LEAST_SIZE_RANGE or time.max() < 1.5 * time.min():
         return None, None
     terms = np.stack([1 / time, size / size.max() / time], axis=1)
     latency, slope = np.linalg.lstsq(terms, np.ones(len(time)), rcond=None)[0]
@@ -111,7 +111,7 @@ def _line(size: Array, time: Array) -> tuple[int | None, float | None]:
 
 def _slow_routes(joined: Joined, transfers: Transfers) -> list[SlowPath]:
     """Those that are slow in most of their transfers. With members missing, it might be a wait, and is left out."""
-    rows = np.flatnonzero(transfers.comparable & joined.meetings.complete)
+    rows = np.flatnonzero(transfers.has_siblings & joined.meetings.complete)
     route, count = group_ids(transfers.route[rows])
     took, usual = (
         sum_by(route, joined.meetings.transfer_ns[rows], count),

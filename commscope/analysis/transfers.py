@@ -36,7 +36,7 @@ class Transfers(Columns):
 
     usual_ns: Array  # the median of its like
     excess_ns: Array  # over that, where it is more than noise
-    comparable: Array
+    has_siblings: Array  # its like include other routes
     route: Array  # its group, or for a send its pair of ranks
     blamed: Array  # the one member that all slow routes through it have in common, or NONE
 
@@ -60,7 +60,8 @@ def compare_transfers(joined: Joined) -> Transfers:
     group = joined.matching.group[lead]
     route, _ = group_ids(np.where(group >= 0, group, -1 - member[lead]), *ends)
     blamed = _common_member(joined, route, (excess > 0) & meetings.complete)
-    return Transfers(usual, excess, peers > 1, route, blamed)
+    has_siblings = (min_by(like, route, classes) != max_by(like, route, classes))[like]
+    return Transfers(usual, excess, has_siblings, route, blamed)
 
 
 def _lacks_a_trace(joined: Joined) -> Array:

@@ -10,7 +10,7 @@ from commscope.events import Events
 from commscope.intervals import Cover
 from commscope.units import shorten
 from commscope.visuals import Arrow, Lane, Span, StepView
-from commscope.vocabulary import COMM, HOST, OPS
+from commscope.vocabulary import ANNOTATION_RULE, COMM, HOST, OPS
 
 _MOST_LANES = 12
 _MOST_SPANS = 300  # of one kind on one lane
@@ -72,10 +72,16 @@ def _spans(events: Events, has_exposure: bool) -> tuple[list[Span], int]:
         cover, merged_ns = _coarsen(getattr(buckets, kind))
         spans += [Span(kind, a - shift, b - a) for a, b in zip(cover.starts.tolist(), cover.ends.tolist(), strict=True)]
         resolution = max(resolution, merged_ns)
+    # A host span is of interest for the idling that it covers, the more so if the job named it or it covers little else.
+    idle_ns = events.duration_ns - buckets.busy.within(events.start_ns + shift, events.end_ns + shift)
+    telling = (
+        idle_ns * (idle_ns / np.maximum(events.duration_ns, 1)) * (1 + 9 * events.rule.test(ANNOTATION_RULE.__eq__))
+    )
+    interest = np.where(events.kind == HOST, telling, events.duration_ns)
     for kind, code, most in (("comm", COMM, _MOST_SPANS), ("host", HOST, _MOST_HOST_SPANS)):
         rows = np.flatnonzero(events.kind == code)
-        for row in rows[np.argsort(-events.duration_ns[rows], kind="stable")[:most]].tolist():
-            group = f" in {events.group.at(row)}" if events.group.at(row) else ""
+        for row in rows[np.argsort(-interest[rows], kind="stable")[:most]].tolist():
+            group = f" in group {events.group.at(row)}" if events.group.at(row) else ""
             name = OPS[events.op[row]] + group if code == COMM else str(events.name.at(row))
             spans.append(Span(kind, int(events.start_ns[row]), int(events.duration_ns[row]), shorten(name, 80)))
     return spans, resolution

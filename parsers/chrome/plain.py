@@ -19,7 +19,7 @@ from commscope.trace import Coverage, Header, Timeline, Trace
 from commscope.units import duration, shorten
 from commscope.vocabulary import COMM, COMPUTE, COPY, FUSED, HOST
 
-_KIND_OF_CATEGORY = {
+KIND_OF_CATEGORY = {
     **dict.fromkeys(("comm", "communication", "collective", "nccl"), COMM),
     **dict.fromkeys(("compute", "computation"), COMPUTE),
     **dict.fromkeys(("copy", "memcpy"), COPY),
@@ -43,7 +43,7 @@ def read_plain(spans: Spans, options: ReadOptions) -> Trace:
         stream=spans.labels(rows, lambda site: None if site.tid == ASYNC_THREAD else str(site.tid)),
         bytes=spans.arg_numbers(rows, lambda args: fields.whole_number(args.get("bytes"))),
     )
-    default = spans.numbers(rows, lambda site: _KIND_OF_CATEGORY.get(site.cat.lower(), HOST))
+    default = spans.numbers(rows, lambda site: KIND_OF_CATEGORY.get(site.cat.lower(), HOST))
     negative = np.count_nonzero(spans.where(lambda site: site.ph == "X").duration_ns < 0)
     notes = [warning("dropped_events", "Events with a negative length were dropped.", int(negative))]
 

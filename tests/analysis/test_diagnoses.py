@@ -124,7 +124,18 @@ def test_iterations_are_steps_and_a_prefill_is_not_a_slow_decode(prefill, decode
 
 
 def test_axes_and_reach_with_bubbles_apart_from_transfers(analyze):
-    job = Job(tp=2, dp=2, pp=2, microbatches=2, schedule="gpipe", overlap=False, steps=2, ranks_per_host=4, noise=0, jitter_ns=0)
+    job = Job(
+        tp=2,
+        dp=2,
+        pp=2,
+        microbatches=2,
+        schedule="gpipe",
+        overlap=False,
+        steps=2,
+        ranks_per_host=4,
+        noise=0,
+        jitter_ns=0,
+    )
     document = analyze(job)
     axes = {row.name: row for row in document.topology.axes}
     assert set(axes) == {"tp", "dp", "pp"}
