@@ -6,6 +6,7 @@ It needs the corpus in ../shared, about 4 GB of disk, and for the peers, a packa
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -109,9 +110,8 @@ def one_trace(bench: Bench) -> None:
         python = bench.peer_python()
         floor = bench.measure("simdjson, parse alone", python, "-c", SIMDJSON, plain)
         peer = bench.measure("HolisticTraceAnalysis", python, "-c", HTA, plain, repeats=1)
-        print(
-            f"       {cost.seconds / floor.seconds:.1f} times simdjson's time (goal: 3); {peer.seconds / cost.seconds:.0f} times faster than HTA"
-        )
+        print(f"       {cost.seconds / floor.seconds:.1f} times simdjson's time (goal: 3)")
+        print(f"       {peer.seconds / cost.seconds:.0f} times faster than HolisticTraceAnalysis")
     large, result = bench.analyze(bench.inputs.stretched(RECSYS, 80))
     ratio = large.seconds / cost.seconds
     bench.check(
@@ -167,6 +167,8 @@ def main(argv: Sequence[str]) -> bool:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     bench = Bench(Inputs(options.folder.resolve(), ROOT.parent / "shared"), options.repeats, not options.no_peers)
+    for folder in ("commscope", "parsers", "reports"):  # as pip does on installing
+        compileall.compile_dir(ROOT / folder, quiet=1)
     began = time.monotonic()
     for name in options.rows or ROWS:
         print(name)

@@ -72,6 +72,13 @@ def run_starts(*columns: Array) -> Array:
     return starts
 
 
+def distinct(values: Array) -> Array:
+    """Sorted. Several times quicker than `np.unique`, which hashes."""
+    ordered = np.sort(values)
+    found: Array = ordered[run_starts(ordered)] if len(ordered) > 1 else ordered
+    return found
+
+
 def ordinals(*columns: Array) -> Array:
     """For each row, how many equal rows come before it."""
     key = pack(*columns)
@@ -123,9 +130,22 @@ def argmin_by(ids: Array, values: Array, count: int) -> Array:
 def percentiles_by(ids: Array, values: Array, count: int, *percents: int) -> list[Array]:
     """Nearest-rank percentiles of each group's integer values; NONE for an empty group."""
     sizes = count_by(ids, count)
-    ordered = values[np.argsort(pack(ids, values))]
+    ordered = _sorted_by(ids, values, count)
     begins = np.cumsum(sizes) - sizes
     return [gather(ordered, np.where(sizes > 0, begins + nearest_rank(sizes, p), NONE)) for p in percents]
+
+
+def _sorted_by(ids: Array, values: Array, count: int) -> Array:
+    low = int(values.min(initial=0))
+    bits = (int(values.max(initial=0)) - low).bit_length()
+    if count << bits > _KEY_ROOM:
+        return values[np.argsort(pack(ids, values))]
+    key = np.left_shift(ids, bits, dtype=np.int64)  # sorting the keys themselves is quicker than finding their order
+    key += values - low
+    key.sort()
+    key &= (1 << bits) - 1
+    ordered: Array = key + low
+    return ordered
 
 
 def median_by(ids: Array, values: Array, count: int) -> Array:

@@ -1,6 +1,6 @@
 """Columns to Arrow and back, sharing memory. Built from buffers, since `pyarrow.array` would import pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from commscope.arrays import NONE, Array
-from commscope.columns import Labels, constant
+from commscope.columns import Labels, constant, is_null
 from commscope.events import TEXT_COLUMNS, WORDS, Events
 from commscope.trace import Trace
 
@@ -60,9 +60,10 @@ def labels_from_arrow(column: Any) -> Labels:
     return Labels.of(array.dictionary.to_pylist()).gather(numbers_from_arrow(array.indices))
 
 
-def events_to_arrow(events: Events) -> Any:
+def events_to_arrow(events: Events, names: Iterable[str] | None = None) -> Any:
     columns = {}
-    for name, column in vars(events).items():
+    for name in names or vars(events):
+        column = getattr(events, name)
         if name in WORDS:
             columns[name] = labels_to_arrow(Labels(column, WORDS[name]))
         elif name in TEXT_COLUMNS:
@@ -95,12 +96,15 @@ def events_from_arrow(table: Any) -> Events:
 
 def write_events(events: Events, path: Path) -> None:
     """As an Arrow file, for `read_events` in the same run. Columns with nothing in them are left out."""
-    table = events_to_arrow(events)
-    table = table.select([name for name in table.column_names if table[name].null_count < len(table)])
+    filled = [name for name, column in vars(events).items() if not is_null(column)]
+    table = events_to_arrow(events, filled)
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
 
 
-def read_events(path: Path) -> Events:
-    with pa.OSFile(str(path)) as file:
-        return events_from_arrow(pa.ipc.open_file(file).read_all())
+def read_events(path: Path, timelines: Sequence[int]) -> Events:
+    """Only these timelines' rows are read from the disk."""
+    with pa.memory_map(str(path)) as file:
+        table = pa.ipc.open_file(file).read_all()
+        rows = np.flatnonzero(np.isin(numbers_from_arrow(table["timeline"]), timelines))
+        return events_from_arrow(table.take(numbers_to_arrow(rows, nullable=False)))

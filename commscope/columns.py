@@ -23,6 +23,12 @@ def _is_constant(column: Array) -> bool:
     return column.strides == (0,) and len(column) > 0
 
 
+def is_null(column: Array | Labels) -> bool:
+    """Whether it is the constant that stands for a column that the input lacks."""
+    values = column.codes if isinstance(column, Labels) else column
+    return _is_constant(values) and bool(values[0] == NONE)
+
+
 class _PickledConstant:
     """Unpickles as the constant column, which pickle would write out row by row."""
 

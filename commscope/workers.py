@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from commscope.analysis.reduce import reduce_events
+from commscope.analysis.reduce import reduce_in_batches
 from commscope.analysis.reduction import Reduction
 from commscope.errors import CommscopeError, InputError
 from commscope.events import Events
@@ -24,6 +24,7 @@ Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 """`map`, here or elsewhere."""
 
 _LEAST_BYTES_TO_SPILL = 100_000  # a smaller file is quicker to read again
+_MOST_EVENTS_TO_KEEP = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,16 @@ def reduce_source(task: Task) -> Reduced | InputError:
     try:
         trace = read_source(task.source, task.options)
         count = len(trace.header.timelines)
-        reduction = reduce_events(trace.events, count, task.steps)
+        parts = reduce_in_batches(trace.events, count, task.steps, task.options.jobs)
     except InputError as error:
         return error
     except CommscopeError as error:
         return InputError(task.source.label, str(error))
     header = dataclasses.replace(trace.header, notes=[note for note in trace.header.notes if note.count])
-    kept = trace.events if task.keep else _spill(trace.events, task)
-    return Reduced(header, windows_of(trace.events, count), reduction, kept)
+    windows = windows_of(trace.events, count)
+    kept = trace.events if task.keep and len(trace.events) <= _MOST_EVENTS_TO_KEEP else _spill(trace.events, task)
+    del trace  # before the parts are copied into one
+    return Reduced(header, windows, Reduction.concat(parts), kept)
 
 
 def _spill(events: Events, task: Task) -> Path | None:
@@ -82,14 +85,14 @@ class Fetch:
 
 
 def fetch_events(fetch: Fetch) -> Events:
-    events = fetch.events
+    events, timelines = fetch.events, [bound[0] for bound in fetch.bounds]
     if isinstance(events, Path):
         from commscope.arrow import read_events
 
-        events = read_events(events)
+        events = read_events(events, timelines)
     elif events is None:
         events = read_source(fetch.task.source, fetch.task.options).events
-    events = events.take(np.flatnonzero(np.isin(events.timeline, [bound[0] for bound in fetch.bounds])))
+    events = events.take(np.flatnonzero(np.isin(events.timeline, timelines)))
     wanted, ends = np.zeros(len(events), bool), events.end_ns
     for timeline, low, high in fetch.bounds:
         wanted |= (events.timeline == timeline) & (events.start_ns <= high) & (ends >= low)

@@ -11,8 +11,7 @@ from commscope.columns import Columns, Labels
 from commscope.events import LATEST_NS, Events
 from commscope.intervals import enclosing
 from commscope.options import ReadOptions
-from commscope.parsers.chrome.fields import COLLECTIVE_RANGE
-from commscope.parsers.chrome.host import LONG_CALL_NS
+from commscope.parsers.chrome.fields import COLLECTIVE_RANGE, LONG_CALL_NS
 from commscope.parsers.sqlite import Database
 from commscope.steps import may_mark_steps
 from commscope.vocabulary import ANNOTATION_RULE, HOST, UNKNOWN_OP, operation

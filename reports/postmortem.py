@@ -30,7 +30,8 @@ def _comparison(title: str, first: str, rows: list[Excess], compared: bool) -> _
 def _hop_phrase(hop: Hop) -> str:
     where = hop.op + (f" in group {hop.group}" if hop.group else "")
     more = f" and {hop.waiting - len(hop.waiting_ranks):,} more" if hop.waiting > len(hop.waiting_ranks) else ""
-    return f"Rank {hop.late_rank} reached {where} last; {ranks_phrase(hop.waiting_ranks)}{more} waited up to {duration(hop.delay_ns)}."
+    waiting = ranks_phrase(hop.waiting_ranks) + more
+    return f"Rank {hop.late_rank} reached {where} last; {waiting} waited up to {duration(hop.delay_ns)}."
 
 
 def _sections(document: Document, postmortem: Postmortem) -> list[_Section]:
@@ -42,9 +43,8 @@ def _sections(document: Document, postmortem: Postmortem) -> list[_Section]:
     ]
     limits = [note.message for note in document.notes if note.severity == "warning" or note.code == "single_rank"]
     if culprit and culprit.saving_ns is not None:
-        limits.append(
-            f"The saving comes from a replay, which unchanged is {percent(document.stragglers.replay_error)} off the recording."
-        )
+        error = percent(document.stragglers.replay_error)
+        limits.append(f"The saving comes from a replay, which unchanged is {error} off the recording.")
     beside = f", beside step {postmortem.typical_step}" if compared else ""
     sections = [
         _Section(

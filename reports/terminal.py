@@ -108,7 +108,8 @@ def _exposure(summary: Summary) -> str:
         return ""
     if summary.exposed_comm_ns is None:
         return f"{UNKNOWN}, of {duration(summary.comm_ns)} of communication"
-    content = f"{duration(summary.exposed_comm_ns)} of {duration(summary.comm_ns)}, overlap {percent(summary.overlap_fraction)}"
+    content = f"{duration(summary.exposed_comm_ns)} of {duration(summary.comm_ns)}"
+    content += f", overlap {percent(summary.overlap_fraction)}"
     if summary.exposed_wait_ns is None:
         return content
     return f"{content}; wait {duration(summary.exposed_wait_ns)}, transfer {duration(summary.exposed_transfer_ns)}"
@@ -153,8 +154,8 @@ def _enqueue_skew(document: Document) -> str:
 
 def _serving(document: Document) -> str:
     return "; ".join(
-        f"{row.iterations:,} {row.phase} of {duration(row.duration_ns)}: {row.exposed_load_ns / row.duration_ns:.0%} loads, "
-        f"{row.exposed_comm_ns / row.duration_ns:.0%} comm"
+        f"{plural(row.iterations, row.phase)} of {duration(row.duration_ns)}: "
+        f"{row.exposed_load_ns / row.duration_ns:.0%}\u00a0loads, {row.exposed_comm_ns / row.duration_ns:.0%}\u00a0comm"
         for row in (document.serving.phases if document.serving else ())
     )
 

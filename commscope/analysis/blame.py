@@ -12,7 +12,7 @@ from commscope.analysis.membership import recorded_members
 from commscope.analysis.peers import Comparison
 from commscope.analysis.slow_steps import StepTimes
 from commscope.analysis.transfers import Transfers, compare_transfers
-from commscope.arrays import Array, argmin_by, count_by, first_by, group_ids, sum_by
+from commscope.arrays import Array, argmin_by, count_by, distinct, first_by, group_ids, sum_by
 from commscope.schema import Culprit, Pattern
 
 MOST_CULPRITS = 16
@@ -70,7 +70,7 @@ def assign_blame(joined: Joined, comparison: Comparison, steps: StepTimes) -> Bl
     if count >= _LEAST_STEPS and ledger.cost_ns[passing].sum() < _SLOW_STEP_SHARE * steps.duration_ns.sum():
         notable &= ~passing  # now and then, in steps that were no slower for it
 
-    named = np.unique(who[notable])
+    named = distinct(who[notable])
     named = named[np.argsort(-cost[named], kind="stable")]
     rows = np.flatnonzero(notable)
     worst = argmin_by(ledger.slot[rows], -np.where(steps.slow[ledger.slot], unusual, ledger.cost_ns)[rows], len(usual))
@@ -102,7 +102,7 @@ def _lasting_origins(joined: Joined, comparison: Comparison, transfers: Transfer
 
 def _pattern(slot: Array, is_worst: Array, worst_lasts: bool, steps: int) -> Pattern:
     """That of the worst origin, given the steps that the origins which do not last were felt in."""
-    hit = len(np.unique(slot))
+    hit = len(distinct(slot))
     if worst_lasts:
         return "fixed"
     if steps < _LEAST_STEPS:
@@ -164,7 +164,7 @@ def _stages(joined: Joined) -> Array | None:
     if not piped.any():
         return None
     stage = np.full(len(run.ranks), -1, np.int64)
-    groups = [joined.matching.membership.groups[index] for index in np.unique(joined.matching.group[piped]).tolist()]
+    groups = [joined.matching.membership.groups[index] for index in distinct(joined.matching.group[piped]).tolist()]
     for group in groups:
         if len(group.ranks) > 1:
             members = recorded_members(run, group.ranks)

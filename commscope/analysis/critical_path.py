@@ -12,7 +12,18 @@ import numpy as np
 from commscope.analysis.joined import Joined
 from commscope.analysis.peers import Comparison
 from commscope.analysis.transfers import Transfers
-from commscope.arrays import NONE, Array, first_by, gather, group_ids, last_at_or_before, max_by, order_by, sum_by
+from commscope.arrays import (
+    NONE,
+    Array,
+    distinct,
+    first_by,
+    gather,
+    group_ids,
+    last_at_or_before,
+    max_by,
+    order_by,
+    sum_by,
+)
 from commscope.columns import Columns
 from commscope.schema import Cause
 
@@ -47,13 +58,13 @@ def walk_back(joined: Joined) -> Array:
     frontier = last[last >= 0]
     while len(frontier) > 8:
         visited[frontier] = True
-        frontier = np.unique(step_back[frontier])
+        frontier = distinct(step_back[frontier])
         frontier = frontier[~visited[frontier]]
     for current in frontier.tolist():  # the walks soon merge, and a few are quicker one node at a time
         while not visited[current]:
             visited[current] = True
             current = step_back[current]
-    return np.unique(entry[visited[:-1]])
+    return distinct(entry[visited[:-1]])
 
 
 def felt_in(joined: Joined, rows: Array) -> Array:

@@ -11,7 +11,7 @@ from commscope.analysis.blame import Blame
 from commscope.analysis.critical_path import CAUSES, Bookings
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import Run
-from commscope.arrays import Array, first_by, gather, lookup, max_by, sum_by
+from commscope.arrays import Array, distinct, first_by, gather, lookup, max_by, sum_by
 from commscope.events import Events
 from commscope.intervals import Cover
 from commscope.schema import Cause, Evidence
@@ -43,8 +43,8 @@ class Closeup:
 
     @staticmethod
     def of(run: Run, detail: Detail, segments: Array) -> Closeup:
-        chosen = run.tables.segments.take(np.unique(segments))
-        return Closeup(run, detail(chosen.timeline, *segment_bounds(run, np.unique(segments))))
+        chosen = run.tables.segments.take(distinct(segments))
+        return Closeup(run, detail(chosen.timeline, *segment_bounds(run, distinct(segments))))
 
     def during(self, segment: int) -> Events:
         """What ran on its timeline during a segment, cut to it."""

@@ -7,7 +7,7 @@ import numpy as np
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import ratio
 from commscope.analysis.traffic import mean_traffic
-from commscope.arrays import Array, count_by, group_ids, max_by, min_by, ordinals, sum_by
+from commscope.arrays import Array, count_by, distinct, group_ids, max_by, min_by, ordinals, sum_by
 from commscope.columns import Labels
 from commscope.schema import ExpertPhase, Experts, Op, Summary
 from commscope.vocabulary import ALL_TO_ALL
@@ -100,7 +100,7 @@ def _loads_by_compute(joined: Joined, rows: Array, phase: Labels) -> _Loads | No
     closes = phase.test("combine".__eq__) | (in_turn & (place % 2 == 1))
     first = np.flatnonzero(opens[:-1] & closes[1:] & (segment[:-1] == segment[1:]))
     member = run.comm_member[rows[first]]
-    if len(np.unique(member)) < 2:
+    if len(distinct(member)) < 2:
         return None
     done, node = np.cumsum(nodes.compute_ns), run.tables.places.node[rows]
     load = np.maximum(done[node[first + 1]] - done[node[first]], 0)

@@ -13,7 +13,7 @@ from commscope.analysis.clocks import Clocks, fit_clocks
 from commscope.analysis.coincidence import match_by_ends
 from commscope.analysis.membership import Membership, resolve_groups
 from commscope.analysis.run import Run
-from commscope.arrays import NONE, Array, count_by, group_ids, max_by, min_by, ordinals, sum_by
+from commscope.arrays import NONE, Array, count_by, distinct, group_ids, max_by, min_by, ordinals, sum_by
 from commscope.vocabulary import ALL_TO_ALL, BARRIER, OPS, P2P, POINT_TO_POINT, RECV, SEND, SEND_RECV
 
 _CLOCK_TOLERANCE_NS = 50_000
@@ -122,7 +122,7 @@ class _Matcher:
             for from_end in (False, True):
                 other = match_by_ends(self.run, self.membership, rows, sameness, self.tentative_clocks(from_end))
                 matched, best = np.count_nonzero(other[0] >= 0), np.count_nonzero(found >= 0)
-                if len(np.unique(other[0])) > 3 and other[2] < _CLOCK_TOLERANCE_NS and matched >= best:
+                if len(distinct(other[0])) > 3 and other[2] < _CLOCK_TOLERANCE_NS and matched >= best:
                     found, group, spread = other if matched > best or other[2] < spread else (found, group, spread)
         matched_rows = rows[found >= 0]
         self.accept(matched_rows, *group_ids(found[found >= 0]))

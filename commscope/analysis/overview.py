@@ -6,7 +6,7 @@ from commscope.analysis.blame import Blame
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import optional
 from commscope.analysis.slow_steps import StepTimes
-from commscope.arrays import Array, argmin_by, count_by, first_by, group_ids, order_by, sum_by
+from commscope.arrays import Array, argmin_by, count_by, distinct, first_by, group_ids, order_by, sum_by
 from commscope.units import shorten
 from commscope.visuals import Bin, ExposedCollective, HeatMap, HeatRow
 from commscope.vocabulary import OPS
@@ -82,7 +82,7 @@ def delay_bins(delays_ns: Array) -> list[Bin]:
         return []
     high = int(delays_ns.max()) + 1
     low = min(max(int(delays_ns.min()), 1000), high // 2 + 1)
-    edges = np.unique(np.geomspace(low, high, _DELAY_BINS + 1).round().astype(np.int64))
+    edges = distinct(np.geomspace(low, high, _DELAY_BINS + 1).round().astype(np.int64))
     edges = np.concatenate([[0], edges]) if delays_ns.min() < edges[0] else edges
     counts = np.histogram(delays_ns, edges)[0]
     return [Bin(*values) for values in zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)]

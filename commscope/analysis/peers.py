@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from commscope.analysis.reduction import Nodes
 from commscope.analysis.run import Run
 from commscope.arrays import (
     NONE,
@@ -57,43 +58,55 @@ def sigmas(comparisons: int) -> float:
 
 def compare_with_peers(run: Run) -> Comparison:
     nodes = run.tables.nodes
-    alone = nodes.is_comm | (nodes.position < 0)
-    if alone.all():
-        stretch, count = np.arange(len(nodes)), len(nodes)
-    else:
-        place = np.where(alone, np.arange(len(nodes)), nodes.position)
-        stretch, count = group_ids(nodes.segment, alone, nodes.is_side, place)
+    stretch, count = _stretches(nodes)
     like, classes, kind = _like_stretches(run, stretch, count)
-    peers = count_by(like, classes)[like]
-    noise = _Noise(run.segment_member[nodes.segment[first_by(stretch, count)]], kind, peers, run.slots)
-
-    gap = np.maximum(nodes.gap_ns, 0)
-    inner = np.where(nodes.is_comm, 0, nodes.duration_ns - nodes.compute_ns - nodes.copy_ns)
-    levelled, fixed, excess = [], [], []
-    usual_busy = np.zeros(count, np.int64)
-    for measure, part in (("compute", nodes.compute_ns), ("copy", nodes.copy_ns), ("idle", gap + inner)):
-        total = sum_by(stretch, part, count)
-        usual = median_by(like, total, classes)[like]
-        scale = usual_busy + usual if measure == "idle" else usual
-        usual_busy += usual
+    sizes = count_by(like, classes)
+    member = run.segment_member[nodes.segment[first_by(stretch, count)]]
+    noise = _Noise(member, kind, (sizes < 4)[like], run.slots)
+    levelled, levelled_gap, fixed, fixed_gap = np.zeros((4, len(nodes)), np.float32)
+    usual_so_far, excesses = np.zeros(classes, np.int64), []
+    for measure in ("compute", "copy", "idle"):
+        within, before = _parts(nodes, measure)
+        total = sum_by(stretch, within + before, count)
+        usual = median_by(like, total, classes)
+        usual_so_far += usual
         # Compute can be rebalanced but not removed; a fault in a copy vanishes; and any gap may itself be a wait.
         if measure == "compute":
-            ideal = sum_by(like, total.astype(float), classes)[like] / peers
+            ideal = sum_by(like, total, classes) / sizes
         else:
-            ideal = usual if measure == "copy" else min_by(like, total, classes)[like]
-        over = np.maximum(total - usual, 0)
-        counted = noise.stands_out(total - usual, scale, _LEAST_IDLE_SHARE if measure == "idle" else _LEAST_SHARE)
-        whole = np.maximum(total, 1)
-        levelled.append(((ideal - total) / whole).astype(np.float32)[stretch])
-        fixed.append((-over / whole).astype(np.float32)[stretch])
-        excess.append(((over * counted / whole)[stretch] * part).astype(np.float32))
+            ideal = usual if measure == "copy" else min_by(like, total, classes)
+        over, whole = (total - usual[like]).astype(np.float32), np.maximum(total, 1).astype(np.float32)
+        scale, least = (usual_so_far, _LEAST_IDLE_SHARE) if measure == "idle" else (usual, _LEAST_SHARE)
+        counted = noise.stands_out(over, scale.astype(np.float32)[like], least)
+        within, before = within.astype(np.float32), np.asarray(before, np.float32)
+        excesses.append((over * counted / whole)[stretch] * (within + before))
+        for own, gap, change in (
+            (levelled, levelled_gap, (ideal[like] - total).astype(np.float32)),
+            (fixed, fixed_gap, -np.maximum(over, 0)),
+        ):
+            share = (change / whole)[stretch]
+            own += share * within
+            gap += share * before
+    node_like = np.where((sizes > 1)[like], like, NONE)[stretch]
+    return Comparison(node_like, excesses[0], excesses[1], excesses[2], levelled, levelled_gap, fixed, fixed_gap)
 
-    def changes(shares: list[Array]) -> tuple[Array, Array]:
-        own = shares[0] * nodes.compute_ns + shares[1] * nodes.copy_ns + shares[2] * inner
-        return own.astype(np.float32), (shares[2] * gap).astype(np.float32)
 
-    node_like = np.where(peers > 1, like, NONE).astype(np.int32)[stretch]
-    return Comparison(node_like, excess[0], excess[1], excess[2], *changes(levelled), *changes(fixed))
+def _stretches(nodes: Nodes) -> tuple[Array, int]:
+    """The local work between two collective launches is one stretch, however many nodes it has."""
+    alone = nodes.is_comm | (nodes.position < 0)
+    if alone.all():
+        return np.arange(len(nodes), dtype=np.int32), len(nodes)
+    stretch, count = group_ids(
+        nodes.segment, alone, nodes.is_side, np.where(alone, np.arange(len(nodes)), nodes.position)
+    )
+    return stretch.astype(np.int32), count
+
+
+def _parts(nodes: Nodes, measure: str) -> tuple[Array, Array | int]:
+    """How much of a measure lies within each node, and how much in the gap before it."""
+    if measure == "idle":
+        return (nodes.duration_ns - nodes.compute_ns - nodes.copy_ns) * ~nodes.is_comm, np.maximum(nodes.gap_ns, 0)
+    return nodes.compute_ns if measure == "compute" else nodes.copy_ns, 0
 
 
 def _like_stretches(run: Run, stretch: Array, count: int) -> tuple[Array, int, Array]:
@@ -105,19 +118,20 @@ def _like_stretches(run: Run, stretch: Array, count: int) -> tuple[Array, int, A
     nodes = run.tables.nodes
     first = first_by(stretch, count)
     segment, position = nodes.segment[first], nodes.position[first]
-    slot, program = run.segment_slot[segment], run.segment_program[segment]
+    slot, program = run.segment_slot[segment], run.segment_program
     # Where compute was not recorded, a gap is all of the work between two collectives, and depends on the role.
-    signature, _ = group_ids(sum_by(stretch, nodes.signature, count) + program * ~run.segment_known[segment])
+    signature, _ = group_ids(sum_by(stretch, nodes.signature, count) + (program * ~run.segment_known)[segment])
     kind, _ = group_ids(signature, ordinals(segment, signature))
+    del signature
     placed = np.flatnonzero(position >= 0)
     if len(placed):
         sort = 2 * nodes.is_comm[first[placed]] + nodes.is_side[first[placed]]
-        place, places = group_ids(slot[placed], program[placed], sort, position[placed])
+        place, places = group_ids(slot[placed], program[segment[placed]], sort, position[placed])
         variant, variants = group_ids(place, kind[placed])
         commonest = argmin_by(place, -count_by(variant, variants)[variant] * (kind.max() + 1) + kind[placed], places)
         kind[placed] = kind[placed][commonest][place]
     like, classes = group_ids(np.where(slot >= 0, slot, -1 - segment), kind)
-    return like, classes, kind
+    return like.astype(np.int32), classes, kind.astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -126,7 +140,7 @@ class _Noise:
 
     member: Array
     kind: Array
-    peers: Array
+    few_peers: Array
     steps: int
 
     def stands_out(self, excess_ns: Array, scale_ns: Array, least_share: float) -> Array:
@@ -146,7 +160,7 @@ class _Noise:
         kind, kinds = self.kind[rows], int(self.kind.max()) + 1
         ppm = (share[rows].clip(-1, 1) * _PPM).astype(np.int64)
         (spread,) = percentiles_by(kind, np.abs(ppm), kinds, 68)
-        few_peers = min_by(kind, self.peers[rows], kinds) < 4
+        few_peers = sum_by(kind, self.few_peers[rows], kinds) > 0
         if self.steps < 3:
             return np.where(few_peers, 0, spread) / _PPM
         own, count = group_ids(kind, self.member[rows])

@@ -1,6 +1,7 @@
 """The reduce stage: from one source's events to its Reduction, vectorised over all of its timelines."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from commscope.analysis.buckets import Buckets, Work
 from commscope.analysis.dependencies import build_nodes
 from commscope.analysis.reduction import CommPlaces, CopyTotals, ExposedPieces, OpTotals, Reduction
 from commscope.analysis.segments import cut_segments
-from commscope.arrays import NONE, Array, count_by, max_by, median_by, min_by, order_by, spans_of, sum_by
+from commscope.arrays import NONE, Array, count_by, distinct, max_by, median_by, min_by, order_by, spans_of, sum_by
 from commscope.columns import Labels, constant
 from commscope.events import Events
 from commscope.intervals import Cover, reach_before
@@ -20,20 +21,29 @@ _MOST_PAUSE_IN_BURST_NS = 50_000_000
 
 
 def reduce_events(events: Events, timelines: int, steps: Selection | None = None) -> Reduction:
-    parts = [_reduce(batch, len(places), steps).move_timelines(places) for batch, places in _batches(events, timelines)]
-    return Reduction.concat(parts)
+    return Reduction.concat(reduce_in_batches(events, timelines, steps, jobs=1))
 
 
-def _batches(events: Events, timelines: int) -> Iterator[tuple[Events, range]]:
+def reduce_in_batches(events: Events, timelines: int, steps: Selection | None, jobs: int) -> list[Reduction]:
+    """Threads suffice to use several cores, since numpy does the work."""
     if len(events) <= BATCH_EVENTS or timelines == 1:
-        yield events, range(timelines)
-        return
+        return [_reduce(events, timelines, steps)]
+
+    def reduce_batch(batch: tuple[Array, range]) -> Reduction:
+        own, places = events.take(batch[0]), batch[1]
+        return _reduce(own.replace(timeline=own.timeline - places.start), len(places), steps).move_timelines(places)
+
+    with ThreadPoolExecutor(jobs) as pool:
+        return list(pool.map(reduce_batch, _batches(events, timelines)))
+
+
+def _batches(events: Events, timelines: int) -> Iterator[tuple[Array, range]]:
+    """The rows of each batch, and its timelines."""
     order, ends = order_by(events.timeline), np.cumsum(count_by(events.timeline, timelines))
     low = row = 0
     while low < timelines:
         high = max(int(np.searchsorted(ends, row + BATCH_EVENTS, "right")), low + 1)
-        batch = events.take(order[row : ends[high - 1]])
-        yield batch.replace(timeline=batch.timeline - low), range(low, high)
+        yield order[row : ends[high - 1]], range(low, high)
         low, row = high, ends[high - 1]
 
 
@@ -90,7 +100,7 @@ def _per_timeline(work: Work, cover: Cover, within: Cover | None = None) -> Arra
 
 def _op_totals(work: Work, buckets: Buckets, chosen: Array) -> OpTotals:
     parts = [OpTotals(*np.zeros((4, 0), np.int64))]
-    for op in np.unique(work.events.op[chosen]).tolist():
+    for op in distinct(work.events.op[chosen]).tolist():
         rows = chosen & (work.events.op == op)
         cover, timeline = work.cover(rows), np.flatnonzero(np.bincount(work.events.timeline[rows]))
         total, exposed = _per_timeline(work, cover), _per_timeline(work, cover, buckets.exposed_comm)
@@ -101,7 +111,7 @@ def _op_totals(work: Work, buckets: Buckets, chosen: Array) -> OpTotals:
 def _copy_totals(work: Work, buckets: Buckets, chosen: Array, segment: Array) -> CopyTotals:
     parts = [CopyTotals(*np.zeros((11, 0), np.int64))]
     count = len(work.axis.begins)
-    for direction in np.unique(work.events.direction[chosen]).tolist():
+    for direction in distinct(work.events.direction[chosen]).tolist():
         rows = np.flatnonzero(chosen & (work.events.direction == direction))
         copies, cover = work.events.take(rows), work.cover(rows)
         timeline, size = copies.timeline, copies.bytes

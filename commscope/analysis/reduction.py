@@ -11,6 +11,9 @@ import numpy as np
 from commscope.arrays import NONE, Array, gather
 from commscope.columns import Columns, Labels
 from commscope.events import Events
+from commscope.memory import release_freed_memory
+
+_MANY_NODES = 500_000
 
 OUTSIDE = -2
 """The `step` of the segment that holds what lies outside every step. NONE is the one step of an unmarked timeline."""
@@ -112,6 +115,8 @@ class Reduction:
     @staticmethod
     def concat(parts: list[Reduction]) -> Reduction:
         """Empties the list, and frees each table once it is copied: together they are most of the memory in use."""
+        if len(parts) == 1:
+            return parts.pop()
         tables: dict[str, list[Any]] = {field.name: [] for field in fields(Reduction)}
         segments = nodes = comms = 0
         parts.reverse()
@@ -120,7 +125,12 @@ class Reduction:
             segments, nodes, comms = segments + len(part.segments), nodes + len(part.nodes), comms + len(part.comms)
             for name, table in vars(part).items():
                 tables[name].append(table)
-        return Reduction(**{name: type(tables[name][0]).concat(tables.pop(name)) for name in list(tables)})
+        whole = {}
+        for name in list(tables):
+            whole[name] = type(tables[name][0]).concat(tables.pop(name))
+            if nodes > _MANY_NODES:
+                release_freed_memory()
+        return Reduction(**whole)
 
     def _shifted(self, segments: int, nodes: int, comms: int) -> Reduction:
         after = self.nodes.after

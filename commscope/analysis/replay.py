@@ -7,39 +7,21 @@ ended and its gap has passed; a collective ends a transfer after its last member
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from commscope.analysis.joined import Joined
 from commscope.analysis.reduction import without_loose_ends
 from commscope.analysis.run import Run
-from commscope.arrays import NONE, Array, count_by, first_by, group_ids, max_by, spans_of
+from commscope.analysis.schedule import schedule
+from commscope.arrays import NONE, Array, count_by, first_by, group_ids, max_by
 
 Change = Callable[[], tuple[Array, Array]]
 """By node, what to add to its duration and to the gap before it. Made on demand, since it is large."""
 
 _MOST_CELLS = 8_000_000  # nodes times the scenarios that are replayed at once
 _MOST_DEPTH = 4000  # a timeline with more nodes is replayed in independent runs of steps, side by side
-
-
-class _Index:
-    """The rows that hold each key."""
-
-    def __init__(self, keys: Array, rows: Array, count: int) -> None:
-        self._rows = rows[np.argsort(keys, kind="stable")].astype(np.int32)
-        self.sizes = count_by(keys, count).astype(np.int32)
-        self._begins = np.cumsum(self.sizes, dtype=np.int32) - self.sizes
-
-    def __getitem__(self, keys: Array) -> Array:
-        rows: Array = self._rows[spans_of(self._begins[keys], self.sizes[keys])]
-        return rows
-
-
-def _count_down(waiting: Array, keys: Array) -> Array:
-    """The keys that reach zero."""
-    np.subtract.at(waiting, keys, 1)
-    done = keys[waiting[keys] == 0]
-    return np.unique(done) if len(done) > 1 else done
 
 
 def _epochs(run: Run, timeline: Array) -> Array | None:
@@ -55,77 +37,84 @@ def _epochs(run: Run, timeline: Array) -> Array | None:
 
 
 class Replay:
+    """Inside, nodes are renumbered in the order of their rounds, which makes each round a slice."""
+
     def __init__(self, joined: Joined) -> None:
         run, nodes, waits = joined.run, joined.run.tables.nodes, joined.waits
-        self._ends = joined.matching.clocks.align(run.segment_member[nodes.segment], nodes.start_ns + nodes.duration_ns)
-        self._ranks = max(run.exposed_ranks, 1)
+        count, timelines = len(nodes), len(run.identity.timelines)
         timeline = run.tables.segments.timeline[nodes.segment]
-        first = first_by(timeline, len(run.identity.timelines))
-        self._first = first[(first >= 0) & run.has_exposure]
-        self._known = run.segment_known[nodes.segment]
-        self._part, self._parts, self._after = timeline, len(run.identity.timelines), nodes.after
+        first = first_by(timeline, timelines)
+        self._first, self._ranks = first[(first >= 0) & run.has_exposure], max(run.exposed_ranks, 1)
+        part, self._parts, after = timeline, timelines, nodes.after
         if (epoch := _epochs(run, timeline)) is not None:
-            self._part, self._parts = group_ids(timeline, epoch)
-            self._after = without_loose_ends(np.where(epoch[nodes.after] == epoch[:, None], nodes.after, NONE))
-        node = run.tables.places.node[waits.matched]
-        self._meeting, self._meetings = np.full(len(nodes), NONE, np.int32), len(joined.meetings)
-        self._early_ns, self._held = np.zeros(len(nodes), np.float32), np.zeros(len(nodes), bool)
-        for column, values in (
-            (self._meeting, waits.meeting),
-            (self._early_ns, waits.early_ns),
-            (self._held, waits.held),
-        ):
-            column[node] = values[waits.matched]
-        self._levels = self._schedule()
+            part, self._parts = group_ids(timeline, epoch)
+            after = without_loose_ends(np.where(epoch[after] == epoch[:, None], after, NONE))
 
-    def _schedule(self) -> list[tuple[Array, Array]]:
-        """Rounds of the nodes that can start, and then of the held members whose meetings they complete."""
-        count = len(self._ends)
-        waiter, column = np.nonzero(self._after >= 0)
-        followers, blockers = _Index(self._after[waiter, column], waiter, count), count_by(waiter, count)
-        held = np.flatnonzero(self._held)
-        members = _Index(self._meeting[held], held, self._meetings)
-        absent = count_by(self._meeting[self._meeting >= 0], self._meetings)
-        started = np.zeros(count, bool)
-        levels, ready, left = [], np.flatnonzero(blockers == 0), count
-        while left:
-            started[ready] = True
-            meeting = self._meeting[ready]
-            released = members[_count_down(absent, meeting[meeting >= 0])]
-            if not len(ready):
-                # Timing implied a cycle. Those stuck go on without the members that are still to come.
-                stuck = np.flatnonzero(started & self._held & (absent[self._meeting] > 0))
-                self._held[~started & np.isin(self._meeting, self._meeting[stuck])] = False
-                absent[self._meeting[stuck]], released = 0, stuck
-            ended = np.concatenate([ready[~self._held[ready]], released])
-            levels.append((ready.astype(np.int32), released))
-            ready, left = _count_down(blockers, followers[ended]), left - len(ended)
-        return levels
+        events = np.flatnonzero(waits.matched)
+        node, self._meetings = run.tables.places.node[events], len(joined.meetings)
+        meeting, held = np.full(count, NONE, np.int32), np.zeros(count, bool)
+        meeting[node], held[node] = waits.meeting[events], waits.held[events]
+        rounds = schedule(after, meeting, held, self._meetings)
+        self._order = np.concatenate([np.zeros(0, np.int32), *(ready for ready, _ in rounds)])
+        place = np.full(count + 1, NONE, np.int32)  # the extra entry keeps NONE as it is
+        place[self._order] = np.arange(count)
+        self._bounds = np.cumsum([0, *(len(ready) for ready, _ in rounds)])
+        self._released = [(place[released], meeting[released]) for _, released in rounds]
+        self._members = self._by_round(place[node], waits.meeting[events], waits.early_ns[events].astype(np.float32))
+
+        ends = joined.matching.clocks.align(run.segment_member[nodes.segment], nodes.start_ns + nodes.duration_ns)
+        self._binding = place[after[self._order, 0]]
+        self._others = []
+        for column in (1, 2):
+            rows = np.flatnonzero(after[:, column] >= 0)
+            slack = (ends[after[rows, 0]] - ends[after[rows, column]]).astype(np.float32)
+            self._others.append(self._by_round(place[rows], place[after[rows, column]], slack))
+        # A part can end only with a node that no later node of its own waits for.
+        is_last = run.segment_known[nodes.segment]
+        is_last[after[:, 0][(after[:, 0] >= 0) & (part[after[:, 0]] == part) & (ends[after[:, 0]] <= ends)]] = False
+        rows = np.flatnonzero(is_last)
+        self._last = place[rows], part[rows], ends[rows] - max_by(part[rows], ends[rows], self._parts)[part[rows]]
+
+    def _by_round(self, places: Array, keys: Array, ns: Array) -> list[tuple[Array, Array, Array] | None]:
+        order = np.argsort(places)
+        places, keys, ns = places[order], keys[order], ns[order, None]
+        bounds = np.searchsorted(places, self._bounds).tolist()
+        return [(places[a:b], keys[a:b], ns[a:b]) if a < b else None for a, b in pairwise(bounds)]
 
     def savings_ns(self, changes: Sequence[Change]) -> list[int]:
         """For each change, how much shorter a window gets, as the mean over ranks."""
-        together = max(_MOST_CELLS // max(len(self._ends), 1), 1)
+        together = max(_MOST_CELLS // max(len(self._order), 1), 1)
         savings: list[int] = []
-        lead = (self._ends - max_by(self._part, self._ends, self._parts)[self._part])[self._known]
+        places, part, lead = self._last
         for index in range(0, len(changes), together):
-            made = [change() for change in changes[index : index + together]]
-            shifts = self._shifts(*(np.stack(columns, axis=1) for columns in zip(*made, strict=True)))
-            for shift, (_, later) in zip(shifts.T, made, strict=True):
-                last = max_by(self._part[self._known], lead + shift[:-1][self._known], self._parts)
-                saved = later[self._first].sum(dtype=float) - last[last > np.iinfo(np.int64).min].sum()
-                savings.append(round(saved / self._ranks))
+            longer, later = (
+                np.stack(c, axis=1)
+                for c in zip(*(change() for change in changes[index : index + together]), strict=True)
+            )
+            started_later = later[self._first].sum(axis=0, dtype=float)
+            shifts = self._shifts(longer.take(self._order, axis=0), later.take(self._order, axis=0))[places]
+            for shift, start in zip(shifts.T, started_later, strict=True):
+                last = max_by(part, lead + shift, self._parts)
+                savings.append(round((start - last[last > np.iinfo(np.int64).min].sum()) / self._ranks))
         return savings
 
     def _shifts(self, longer: Array, later: Array) -> Array:
         """How much later each node ends. The extra last row is what NONE points at."""
-        ends = np.zeros((len(self._ends) + 1, longer.shape[1]))
-        arrivals = np.full((self._meetings + 1, longer.shape[1]), -np.inf)
-        for ready, released in self._levels:
-            after = self._after[ready]
-            slack = np.where(after >= 0, self._ends[after[:, :1]] - self._ends[after], np.inf)
-            slack[:, 0] = 0
-            start = (ends[after] - slack[:, :, None]).max(axis=1) + later[ready]
-            ends[ready] = start + longer[ready]
-            np.maximum.at(arrivals, self._meeting[ready], start - self._early_ns[ready, None])
-            ends[released] = arrivals[self._meeting[released]] + longer[released]
-        return ends
+        width = longer.shape[1]
+        shifts, arrivals = np.zeros((len(longer) + 1, width)), np.full((self._meetings, width), -np.inf)
+        cells, columns = arrivals.reshape(-1), np.arange(width)
+        rounds = zip(pairwise(self._bounds.tolist()), *self._others, self._members, self._released, strict=True)
+        for (low, high), second, third, members, (released, meeting) in rounds:
+            shifts[low:high] = shifts.take(self._binding[low:high], axis=0)
+            for places, after, slack in filter(None, (second, third)):
+                shifts[places] = np.maximum(shifts.take(places, axis=0), shifts.take(after, axis=0) - slack)
+            shifts[low:high] += later[low:high]
+            if members:
+                places, met, early = members
+                np.maximum.at(
+                    cells, (met[:, None] * width + columns).ravel(), (shifts.take(places, axis=0) - early).ravel()
+                )
+            shifts[low:high] += longer[low:high]
+            if len(released):
+                shifts[released] = arrivals.take(meeting, axis=0) + longer.take(released, axis=0)
+        return shifts

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from commscope.analysis.reduction import OUTSIDE, Reduction
-from commscope.arrays import NONE, Array, first_by, group_ids, order_by, ordinals, scramble, sum_by
+from commscope.arrays import NONE, Array, distinct, first_by, group_ids, order_by, ordinals, scramble, sum_by
 from commscope.columns import Labels
 from commscope.identity import Identity
 from commscope.vocabulary import OPS
@@ -28,7 +28,7 @@ class Run:
 
     @cached_property
     def ranks(self) -> Array:
-        return np.unique(self._timeline_ranks)
+        return distinct(self._timeline_ranks)
 
     @cached_property
     def timeline_member(self) -> Array:
@@ -53,11 +53,11 @@ class Run:
     @cached_property
     def exposed_ranks(self) -> int:
         """How many ranks have known exposure."""
-        return len(np.unique(self.timeline_member[self.has_exposure]))
+        return len(distinct(self.timeline_member[self.has_exposure]))
 
     @cached_property
     def comm_ranks(self) -> int:
-        return len(np.unique(self.timeline_member[self.has_comm]))
+        return len(distinct(self.timeline_member[self.has_comm]))
 
     @cached_property
     def window_ns(self) -> float:

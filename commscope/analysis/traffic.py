@@ -6,7 +6,7 @@ import numpy as np
 
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import optional
-from commscope.arrays import NONE, Array, count_by, first_by, group_ids, max_by, sum_by
+from commscope.arrays import NONE, Array, count_by, distinct, first_by, group_ids, max_by, sum_by
 from commscope.columns import Labels
 from commscope.schema import GroupOp, Op, StepTraffic
 from commscope.vocabulary import ALL_REDUCE, ALL_TO_ALL, BARRIER, GATHER, OPS, SCATTER, UNKNOWN_OP
@@ -89,7 +89,7 @@ def op_rows(joined: Joined) -> list[Op]:
     comm = sum_by(totals.op, totals.comm_ns, len(OPS))
     exposed = sum_by(totals.op, totals.exposed_ns * run.has_exposure[totals.timeline], len(OPS))
     rows = []
-    for index in np.unique(totals.op).tolist():
+    for index in distinct(totals.op).tolist():
         traffic[index]["comm_ns"] = round(int(comm[index]) / max(run.comm_ranks, 1))
         if traffic[index]["exposed_comm_ns"] is not None:
             traffic[index]["exposed_comm_ns"] = round(int(exposed[index]) / run.exposed_ranks)

@@ -5,7 +5,7 @@ import numpy as np
 from commscope.analysis.buckets import Buckets, Work
 from commscope.analysis.evidence import Closeup, segment_bounds
 from commscope.analysis.joined import Joined
-from commscope.arrays import Array
+from commscope.arrays import Array, distinct
 from commscope.events import Events
 from commscope.intervals import Cover
 from commscope.units import shorten
@@ -27,7 +27,7 @@ def choose_lanes(joined: Joined, origins: list[int], meetings: list[int]) -> Arr
         wanted += run.comm_member[
             [joined.meetings.last[meeting], events[np.argmax(joined.waits.wait_ns[events])]]
         ].tolist()
-    timed = np.unique(run.timeline_member[run.has_comm])
+    timed = distinct(run.timeline_member[run.has_comm])
     wanted += timed[np.linspace(0, len(timed) - 1, min(len(timed), _MOST_LANES)).round().astype(int)].tolist()
     return np.array(sorted(list(dict.fromkeys(wanted))[:_MOST_LANES]), np.int64)
 
@@ -72,7 +72,7 @@ def _spans(events: Events, has_exposure: bool) -> tuple[list[Span], int]:
         cover, merged_ns = _coarsen(getattr(buckets, kind))
         spans += [Span(kind, a - shift, b - a) for a, b in zip(cover.starts.tolist(), cover.ends.tolist(), strict=True)]
         resolution = max(resolution, merged_ns)
-    # A host span is of interest for the idling that it covers, the more so if the job named it or it covers little else.
+    # A host span is of interest for the idling that it covers, more so if the job named it or it covers little else.
     idle_ns = events.duration_ns - buckets.busy.within(events.start_ns + shift, events.end_ns + shift)
     telling = (
         idle_ns * (idle_ns / np.maximum(events.duration_ns, 1)) * (1 + 9 * events.rule.test(ANNOTATION_RULE.__eq__))

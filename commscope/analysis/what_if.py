@@ -12,7 +12,7 @@ from commscope.analysis.critical_path import felt_in, transfer_origins
 from commscope.analysis.joined import Joined
 from commscope.analysis.replay import Change
 from commscope.analysis.run import ratio
-from commscope.arrays import Array
+from commscope.arrays import Array, distinct
 from commscope.errors import CommscopeError
 from commscope.scenarios import Scenario
 from commscope.schema import WhatIf
@@ -80,7 +80,7 @@ class Changes:
         joined, comms = self.joined, self.joined.run.tables.comms
         if scenario.kind == "op":
             rows: Array = comms.op == OPS.index(scenario.target)
-            known = [OPS[op] for op in np.unique(comms.op).tolist()]
+            known = [OPS[op] for op in distinct(comms.op).tolist()]
         elif scenario.kind == "group":
             rows = joined.groups.test(scenario.target.__eq__) | joined.roles.test(scenario.target.__eq__)
             known = [*joined.roles.compact().values, *joined.groups.compact().values]

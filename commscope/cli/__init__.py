@@ -1,5 +1,7 @@
 """The command line. Exit status: 0 done or passed, 1 gate failed, 2 bad usage or input, 3 gate inconclusive."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -50,6 +52,9 @@ def _fail(message: str, status: int = _BAD_INPUT) -> NoReturn:
 
 
 def main() -> None:
+    # The work makes few cycles, and by default the collector spends a tenth of a short run looking for them.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # Unwinding on SIGTERM removes scratch files and stops workers, as on Ctrl-C.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,6 +49,8 @@ def config_path(given: str | None) -> Path | None:
 
 
 def make_request(config: str | None, **options: Any) -> Request:
+    # No matrix is large enough for OpenBLAS's threads, and starting them delays numpy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from commscope.request import Request
 
     return Request.of(config=config_path(config), **options)

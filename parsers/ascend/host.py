@@ -10,7 +10,7 @@ from commscope.columns import Columns, Labels
 from commscope.events import Events
 from commscope.intervals import enclosing
 from commscope.options import ReadOptions
-from commscope.parsers.chrome.host import LONG_CALL_NS
+from commscope.parsers.chrome.fields import LONG_CALL_NS
 from commscope.steps import may_mark_steps
 from commscope.vocabulary import ANNOTATION_RULE, D2D, D2H, H2D, HOST
 

@@ -25,6 +25,7 @@ _NEVER_WORK = frozenset({"gpu_user_annotation", "cuda_sync", "cuda_event", "over
 # The bulk of a trace. Only Python calls long enough to explain a stall are kept.
 NOISE_CATEGORIES = PYTHON | {"ac2g", "async_cpu_to_gpu", "fwdbwd", "HostToDevice", "async_task_queue"}
 LONG_PYTHON_US = 1000.0
+LONG_CALL_NS = 500_000  # a shorter operator or API call cannot explain a stall worth reporting
 
 COLLECTIVE_RANGE = re.compile(r"(nccl|gloo|xccl|rccl|hccl|ucc|mpi)::?\w")
 COLLECTIVE_RECORD = "record_param_comms"

@@ -11,7 +11,6 @@ from commscope.parsers.chrome.spans import Rows, Site, Spans
 from commscope.steps import may_mark_steps
 from commscope.vocabulary import ANNOTATION_RULE, HOST
 
-LONG_CALL_NS = 500_000  # a shorter operator or API call cannot explain a stall worth reporting
 _HOST_CATEGORIES = fields.OPERATORS | fields.ANNOTATIONS | fields.LAUNCHES | fields.PYTHON
 
 
@@ -21,7 +20,11 @@ def host_events(spans: Spans, options: ReadOptions) -> tuple[Rows, Events]:
     def least_ns(site: Site) -> int:
         if site.ph != "X" or site.cat not in _HOST_CATEGORIES:
             return np.iinfo(np.int64).max
-        return 0 if site.cat in fields.ANNOTATIONS or may_mark_steps(site.name, options.step_marker) else LONG_CALL_NS
+        return (
+            0
+            if site.cat in fields.ANNOTATIONS or may_mark_steps(site.name, options.step_marker)
+            else fields.LONG_CALL_NS
+        )
 
     least = np.array([least_ns(site) for site in spans.sites], np.int64)
     rows = spans.rows.take(np.flatnonzero(spans.rows.duration_ns >= least[spans.rows.site]))

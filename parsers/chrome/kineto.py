@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from commscope.arrays import NONE, Array, count_by, first_by, gather, group_ids, lookup, max_by, ordinals, spans_of
+from commscope.arrays import (
+    NONE,
+    Array,
+    count_by,
+    distinct,
+    first_by,
+    gather,
+    group_ids,
+    lookup,
+    max_by,
+    ordinals,
+    spans_of,
+)
 from commscope.events import LATEST_NS, Events
 from commscope.intervals import enclosing, parents
 from commscope.notes import Note, info, warning
@@ -45,7 +57,7 @@ class _Owners:
             for site, rank in zip(spans.sites, max_by(stated.site, stated.rank, len(spans.sites)), strict=True):
                 if rank >= 0:
                     self._by_pid.setdefault(site.pid, int(rank))
-        self.are_ranks = self._by_args or any(spans.sites[site].pid in self._by_pid for site in np.unique(work.site))
+        self.are_ranks = self._by_args or any(spans.sites[site].pid in self._by_pid for site in distinct(work.site))
 
     def of(self, rows: Rows) -> Array:
         owner = self._spans.numbers(rows, self._of_site)
@@ -96,7 +108,7 @@ def read_kineto(spans: Spans, options: ReadOptions) -> Trace:
     first = first_by(timeline, count)
     owner, device = work.owner[first], work.device[first]
     if not count:
-        owner = np.unique(owners.of(host_rows)) if len(host_rows) else np.zeros(1, int)
+        owner = distinct(owners.of(host_rows)) if len(host_rows) else np.zeros(1, int)
         device = np.full(len(owner), NONE)
     context_rows, context = host_events(spans, options)
     events = Events.concat([work.events.replace(timeline=timeline), _share(context, owners.of(context_rows), owner)])

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from commscope.notes import Note
 from commscope.options import ReadOptions
 from commscope.parsers.ascend.lanes import is_ascend
+from commscope.parsers.bytestream import ByteStream
 from commscope.parsers.chrome.container import read_spans
 from commscope.parsers.chrome.kineto import is_kineto, read_kineto
 from commscope.parsers.chrome.plain import read_plain
 from commscope.parsers.chrome.spans import Spans
 from commscope.parsers.chrome.xla import is_xla, read_xla
-from commscope.parsers.sources import File, Source
+from commscope.parsers.sources import HEAD_BYTES, File, Source
 from commscope.trace import Trace
+
+_NCCL_BACKEND = re.compile(rb'"distributedInfo"\s*:\s*\{\s*"backend"\s*:\s*"nccl"')
 
 
 def claim(files: Sequence[File]) -> list[Source]:
@@ -22,7 +25,11 @@ def claim(files: Sequence[File]) -> list[Source]:
 
 
 def read(source: Source, options: ReadOptions) -> Trace:
-    spans, notes = read_spans(source.files[0].path, source.label, options.jobs)
+    path = source.files[0].path
+    on_gpus = _NCCL_BACKEND.search(next(ByteStream(path, source.label, HEAD_BYTES).blocks(), b""))
+    spans, notes = read_spans(
+        path, source.label, options.jobs, needs_operators=not on_gpus or bool(options.step_marker)
+    )
     if is_ascend(spans):
         from commscope.parsers.ascend.profile import read_lone_timeline
 

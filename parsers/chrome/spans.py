@@ -11,6 +11,7 @@ import numpy as np
 
 from commscope.arrays import NONE, Array, gather
 from commscope.columns import Columns, Labels
+from commscope.events import LATEST_NS
 from commscope.parsers.chrome import fields
 from commscope.parsers.chrome.repair import Broken, Incomplete, repair_value
 from commscope.parsers.chrome.scanner import Id, RawEvent
@@ -99,7 +100,9 @@ class Part:
 
 
 class Collector:
-    def __init__(self) -> None:
+    def __init__(self, needs_operators: bool = True) -> None:
+        """Short `aten::` operators are a third of a trace, and matter only in a CPU run."""
+        self._needs_operators = needs_operators
         self._site_ids: defaultdict[tuple[Any, ...], int] = defaultdict(count().__next__)
         self._arg_ids: defaultdict[bytes, int] = defaultdict(count().__next__)
         self._sites: list[Site] = []
@@ -108,8 +111,14 @@ class Collector:
 
     def collect(self, pieces: Iterable[list[RawEvent]]) -> Part:
         batches, waiting = [], []
-        noise, long_us = fields.NOISE_CATEGORIES, fields.LONG_PYTHON_US
+        noise, long_us, call_us = fields.NOISE_CATEGORIES, fields.LONG_PYTHON_US, fields.LONG_CALL_NS / 1000
         for piece in pieces:
+            if batches and not self._needs_operators:  # the first are kept, to show what sort of trace it is
+                piece = [
+                    e
+                    for e in piece
+                    if e.cat != "cpu_op" or type(e.dur) is not float or e.dur >= call_us or str(e.name)[:6] != "aten::"
+                ]
             waiting += [e for e in piece if e.cat not in noise or (type(e.dur) is float and e.dur >= long_us)]
             if len(waiting) >= _BATCH_EVENTS:
                 batches.append(self._convert(waiting))
@@ -141,7 +150,10 @@ class Collector:
         args[described] = list(map(self._arg_ids.__getitem__, combinations[:-1]))
         paired = (need == fields.PAIR_ID) | (need == fields.ARGS_AND_PAIR_ID)
         if paired.any():
-            link[paired] = [fields.pair_id(e.id, e.id2) for e in compress(events, paired.tolist())]
+            link[paired] = [
+                e.id if type(e.id) is int and 0 <= e.id < LATEST_NS else fields.pair_id(e.id, e.id2)
+                for e in compress(events, paired.tolist())
+            ]
         return Rows(site, timestamps_ns(times), durations_ns([e.dur for e in events]), link, rank, args)
 
     def _learn_sites(self) -> None:
