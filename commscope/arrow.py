@@ -100,6 +100,7 @@ def write_events(events: Events, path: Path) -> None:
     table = events_to_arrow(events, filled)
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
+    pa.default_memory_pool().release_unused()
 
 
 def read_events(path: Path, timelines: Sequence[int]) -> Events:

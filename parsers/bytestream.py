@@ -11,7 +11,7 @@ from isal import igzip_lib, isal_zlib
 from commscope.errors import InputError
 
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 512 << 10
 
 # Real traces expand 10 to 50 times. A file is refused only when it is past both limits.
 MOST_EXPANSION = 400
@@ -61,7 +61,7 @@ class ByteStream:
             content += len(block)
             if not self._stored_bytes:
                 return size
-            if content >= 16 * BLOCK_BYTES:
+            if content >= 32 * BLOCK_BYTES:
                 break
         else:
             return content

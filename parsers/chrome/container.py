@@ -19,6 +19,7 @@ from commscope.parsers.chrome.spans import Collector, Part, Spans, join_parts
 from commscope.pool import run_in_processes
 
 LEAST_PART_BYTES = 12 << 20
+_INFLATING_SHARE = 0.15  # of the time to read some bytes
 _HEADER_KEYS = ("distributedInfo", "baseTimeNanoseconds", "deviceProperties", "host_name", "schemaVersion")
 _Header = msgspec.defstruct("Header", [(key, Any, None) for key in _HEADER_KEYS])
 
@@ -55,7 +56,9 @@ def _scan(path: Path, label: str, jobs: int, needs_operators: bool) -> list[tupl
     count = min(jobs, size // LEAST_PART_BYTES)
     scan_part = partial(_scan_part, path, label, needs_operators)
     if count > 1:
-        bounds = pairwise([*(size * index // count for index in range(count)), None])
+        # To reach its part of a compressed file, a worker must inflate all before it, so later parts are shorter.
+        shares = (1 - _INFLATING_SHARE * (size > path.stat().st_size)) ** np.arange(count)
+        bounds = pairwise([*(size * (np.cumsum(shares) - shares) / shares.sum()).astype(int).tolist(), None])
         try:
             found = list(run_in_processes(scan_part, list(bounds), count))
         except InputError:  # perhaps only because a part began in the wrong place

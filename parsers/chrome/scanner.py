@@ -14,7 +14,7 @@ from commscope.errors import InputError, NotATrace
 from commscope.parsers.bytestream import ByteStream
 from commscope.parsers.chrome.repair import MOST_NESTING, Broken, Incomplete, TooDeep, repair_value
 
-PIECE_BYTES = 256 << 10  # small enough for the decoded events to stay in the processor's cache
+PIECE_BYTES = 128 << 10  # small enough for the decoded events to stay in the processor's cache
 MOST_EVENT_BYTES = 64 << 20
 _LOOKAHEAD_BYTES = 4096
 

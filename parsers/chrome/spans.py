@@ -17,7 +17,7 @@ from commscope.parsers.chrome.repair import Broken, Incomplete, repair_value
 from commscope.parsers.chrome.scanner import Id, RawEvent
 from commscope.parsers.chrome.times import durations_ns, timestamps_ns
 
-_BATCH_EVENTS = 4096
+_BATCH_EVENTS = 2048
 
 
 class Site(NamedTuple):
@@ -119,7 +119,9 @@ class Collector:
                     for e in piece
                     if e.cat != "cpu_op" or type(e.dur) is not float or e.dur >= call_us or str(e.name)[:6] != "aten::"
                 ]
-            waiting += [e for e in piece if e.cat not in noise or (type(e.dur) is float and e.dur >= long_us)]
+            waiting += [
+                e for e in piece if (e.cat not in noise and e.ph != "C") or (type(e.dur) is float and e.dur >= long_us)
+            ]
             if len(waiting) >= _BATCH_EVENTS:
                 batches.append(self._convert(waiting))
                 waiting = []
