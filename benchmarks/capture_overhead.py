@@ -50,7 +50,13 @@ def timed_ms(action: Callable[[], object]) -> float:
 
 
 def measure(step: Callable[[], None], folder: str, rounds: int) -> dict[str, float]:
-    found = defaultdict(list)
+    found: dict[str, list[float]] = defaultdict(list)
+
+    def window() -> None:
+        for _ in range(WINDOW_STEPS):
+            step()
+            p.step()
+
     for _ in range(rounds):
         found["plain"] += [timed_ms(step) for _ in range(WINDOW_STEPS)]
         with commscope.profile(folder, skip=0) as p:
@@ -60,7 +66,7 @@ def measure(step: Callable[[], None], folder: str, rounds: int) -> dict[str, flo
         found["write"].append(pause_ms)
         found["bytes"].append(p.paths[0].stat().st_size)
         with commscope.profile(folder, skip=0, keep_slow=NEVER) as p:
-            windows_ms = [timed_ms(lambda: [(step(), p.step()) for _ in range(WINDOW_STEPS)]) for _ in range(2)]
+            windows_ms = [timed_ms(window) for _ in range(2)]
         found["rolling"].append(windows_ms[1] / WINDOW_STEPS)  # the first has no earlier window to free
     return {name: statistics.median(values) for name, values in found.items()}
 

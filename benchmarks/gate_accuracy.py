@@ -57,8 +57,8 @@ def verdict_rates(
     for _ in range(trials):
         unchanged = draw.sample(pools["unchanged"], baselines + runs)
         new = unchanged[baselines:] if arm == "unchanged" else draw.sample(pools[arm], runs)
-        sides = ([first_steps(run, steps) for run in side] for side in (new, unchanged[:baselines]))
-        verdicts[judge(*sides, LIMITS).verdict] += 1
+        new, base = ([first_steps(run, steps) for run in side] for side in (new, unchanged[:baselines]))
+        verdicts[judge(new, base, LIMITS).verdict] += 1
     return {verdict: verdicts[verdict] / trials for verdict in ("pass", "fail", "inconclusive")}
 
 

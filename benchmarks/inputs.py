@@ -46,8 +46,10 @@ class Inputs:
         return self._once(f"{plain.name}.gz", make)
 
     def minified(self, plain: Path) -> Path:
-        text = lambda: json.dumps(json.loads(plain.read_bytes()), separators=(",", ":"))  # noqa: E731
-        return self._once(f"minified-{plain.name}", lambda path: path.write_text(text()))
+        def make(path: Path) -> None:
+            path.write_text(json.dumps(json.loads(plain.read_bytes()), separators=(",", ":")))
+
+        return self._once(f"minified-{plain.name}", make)
 
     def ascend(self, copies: int) -> Path:
         """A real timeline end to end, each copy a second later, with its own ids and step number."""

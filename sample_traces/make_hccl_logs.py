@@ -6,6 +6,7 @@ last step's tensor-parallel all-gather, so ranks 0 to 2 time out there, and the 
 
 import random
 import shutil
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -21,7 +22,7 @@ STEP = (  # axis, entry point, its fields up to the type
 )
 
 
-def seat(axis, rank):
+def seat(axis: str, rank: int) -> tuple[str, int, int]:
     """The communicator's name and size, and the rank's number in it."""
     host, device = divmod(rank, PER_HOST)
     return {
@@ -31,13 +32,13 @@ def seat(axis, rank):
     }[axis]
 
 
-def line(level, rank, microseconds, source, message):
+def line(level: str, rank: int, microseconds: int, source: str, message: str) -> str:
     time, pid = START + timedelta(microseconds=microseconds), 4100 + rank % PER_HOST
     stamp = f"{time:%Y-%m-%d-%H:%M:%S}.{time.microsecond // 1000:03}.{time.microsecond % 1000:03}"
     return f"[{level}] HCCL({pid},python3):{stamp} [{source}] [{pid}]{message}\n"
 
 
-def run_log(rank, jitter):
+def run_log(rank: int, jitter: Callable[[], int]) -> Iterator[str]:
     host, device = divmod(rank, PER_HOST)
     for index, axis in enumerate(("world", "tp", "dp")):
         name, size, local = seat(axis, rank)
@@ -58,7 +59,7 @@ def run_log(rank, jitter):
             yield line("INFO", rank, at, "hccl_opbase_atrace_info.cc:56", entry)
 
 
-def debug_log(rank):
+def debug_log(rank: int) -> Iterator[str]:
     if rank < PER_HOST:
         axis, api, index, peer = "tp", "AllGather", 2 * STEPS - 1, (rank - 1) % PER_HOST
     else:
@@ -75,7 +76,7 @@ def debug_log(rank):
         yield line("ERROR", rank, (12 + TIMEOUT_S) * 10**6 + 20 * offset, "task_exception_handler.cc:908", message)
 
 
-def write(folder):
+def write(folder: Path) -> None:
     draws = random.Random(0)
     for rank in range(RANKS):
         logs = {"run": run_log(rank, lambda: draws.randrange(300))}

@@ -33,7 +33,8 @@ def schedule(after: Array, meeting: Array, held: Array, meetings: int) -> list[t
     members = _Index(meeting[held], np.flatnonzero(held), meetings)
     absent = count_by(meeting[meeting >= 0], meetings)
     started = np.zeros(count, bool)
-    rounds, ready, left = [], np.flatnonzero(blockers == 0).astype(np.int32), count
+    ready: Array = np.flatnonzero(blockers == 0).astype(np.int32)
+    rounds, left = [], count
     while left:
         started[ready] = True
         met = meeting[ready]
