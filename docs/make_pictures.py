@@ -1,6 +1,7 @@
-"""Remakes docs/report.png and docs/summary.txt from a simulated sample. It needs Playwright, and chromium on PATH."""
+"""Remakes docs/report.png and the README's summary from a simulated sample. It needs Playwright and chromium."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,9 @@ def photograph(report: Path, picture: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        (DOCS / "summary.txt").write_text(analyze(Path(folder)), encoding="utf-8")
+        summary, readme = analyze(Path(folder)), DOCS.parent / "README.md"
+        text = re.sub(r"(?s)(?<=```text\n).*?(?=```)", lambda _: summary, readme.read_text(encoding="utf-8"), count=1)
+        readme.write_text(text, encoding="utf-8")
         photograph(Path(folder) / "commscope-report.html", DOCS / "report.png")
 
 

@@ -117,7 +117,7 @@ def describe_origin(joined: Joined, bookings: Bookings) -> Culprit:
     run, origin = joined.run, int(bookings.origin[0])
     cause = CAUSES[int(np.argmax(sum_by(bookings.cause, bookings.cost_ns, len(CAUSES))))]
     by_step = sum_by(bookings.slot, bookings.cost_ns, run.slots)
-    steps = [run.step_number(slot) for slot in np.flatnonzero(10 * by_step >= by_step.max())[:_MOST_SUSPECTS].tolist()]
+    steps = [run.step_number(slot) for slot in np.flatnonzero(10 * by_step >= by_step.max()).tolist()]
     cost = int(bookings.cost_ns.sum())
     if origin >= 0:
         return Culprit(rank=int(run.ranks[origin]), cost_ns=cost, cause=cause, host=run.hosts.at(origin), steps=steps)

@@ -2,7 +2,7 @@
 
 from commscope.classify import function_name
 from commscope.schema import Culprit, Evidence
-from commscope.units import duration, number_list, plural, shorten
+from commscope.units import duration, number_list, shorten
 
 _CAUSES = {
     "compute": "its kernels run longer than its peers'",
@@ -56,7 +56,7 @@ def steps_phrase(steps: list[int | None], total: int) -> str:
         return ""
     if len(numbers) <= 3:
         return f" in step{'s' * (len(numbers) > 1)} {number_list(numbers)}"
-    return " in every step" if len(numbers) == total else f" in {len(numbers)} of {plural(total, 'step')}"
+    return f" over all {total:,} steps" if len(numbers) == total else f" over {len(numbers):,} of {total:,} steps"
 
 
 def sentence(text: str) -> str:
