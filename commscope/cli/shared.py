@@ -56,6 +56,14 @@ def make_request(config: str | None, **options: Any) -> Request:
     return Request.of(config=config_path(config), **options)
 
 
+def html_destination(html_path: str | None, no_html: bool, json_path: str | None, default: str) -> str | None:
+    if html_path and no_html:
+        raise click.UsageError("--html and --no-html contradict each other")
+    if html_path == "-":
+        raise click.UsageError("--html needs a file")
+    return html_path or (None if no_html or json_path == "-" else default)
+
+
 def emit(destination: str, text: str) -> None:
     """To a file, whole or not at all; or with `-`, to standard output."""
     if destination == "-":

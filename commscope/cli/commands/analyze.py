@@ -29,12 +29,7 @@ def command(
 
     PATH is a trace, a folder of them, an archive, a glob, or - for standard input.
     """
-    if html_path and no_html:
-        raise click.UsageError("--html and --no-html contradict each other")
-    if html_path == "-":
-        raise click.UsageError("--html needs a file")
-    if not (html_path or no_html or json_path == "-"):
-        html_path = DEFAULT_REPORT
+    html_path = shared.html_destination(html_path, no_html, json_path, DEFAULT_REPORT)
     analyze_and_show(paths, json_path, html_path, **options)
 
 

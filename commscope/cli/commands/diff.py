@@ -26,12 +26,7 @@ def command(base: str, new: str, json_path: str | None, html_path: str | None, n
     from commscope.reports.diff_terminal import print_diff
     from commscope.reports.json import render_json
 
-    if html_path and no_html:
-        raise click.UsageError("--html and --no-html contradict each other")
-    if html_path == "-":
-        raise click.UsageError("--html needs a file")
-    if not (html_path or no_html or json_path == "-"):
-        html_path = DEFAULT_REPORT
+    html_path = shared.html_destination(html_path, no_html, json_path, DEFAULT_REPORT)
     outputs = (json_path, html_path)
     check_outputs(outputs, (base, new))
     request = shared.make_request(**options)
