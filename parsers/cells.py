@@ -1,7 +1,7 @@
 """Columns that people and spreadsheets filled, of any Arrow type, as exact whole numbers or as text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -158,21 +158,48 @@ def _parse(text: str, unit: str | None, mark: str | None) -> int:
     return round(value)
 
 
-def decimal_mark_in(columns: Iterable[Any], separator: str) -> str | None:
-    """The mark that these columns of text prove, or else imply. None if 1,234 could be read two ways."""
+def has(column: Any, pattern: str) -> bool:
     import pyarrow.compute as pc
 
-    stored = ((column, bytes(column.buffers()[2] or b"")) for column in columns)
-    marked = [column for column, text in stored if b"." in text or b"," in text]
+    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
 
-    def has(pattern: str) -> bool:
-        return any(pc.any(pc.match_substring_regex(column, pattern)).as_py() for column in marked)
 
+def proven_mark(column: Any) -> str | None:
+    """The decimal mark of a column of text, if some value can be read only one way."""
     for mark, other in (".,", ",."):
         unlike_thousands = rf"[{mark}](\d{{1,2}}|\d{{4,}})([eE\s]|$)|(\d{{4}}|^\W*0)[{mark}]|[{mark}]\d+[eE]"
-        if has(rf"{unlike_thousands}|[{other}]\d{{3}}[.,]\d"):
+        if has(column, rf"{unlike_thousands}|[{other}]\d{{3}}[.,]\d"):
             return mark
-    return "." if has(r"\.") and not has(",") and separator != ";" else None
+    return None
+
+
+class DecimalMarks:
+    """Each column's own, since a spreadsheet rewrites the columns that it took for numbers and leaves the others."""
+
+    def __init__(self, separator: str) -> None:
+        self._separator = separator
+        self._proven: dict[str, str] = {}
+        self._grouped = False  # some value surely has its thousands parted
+
+    def of(self, columns: Mapping[str, Any], whole: Collection[str]) -> dict[str, str | None]:
+        """For the next rows. None where 1,234 could be read two ways."""
+        texts = {key: bytes(column.buffers()[2] or b"") for key, column in columns.items()}
+        seen = {key: {mark for mark in ".," if mark.encode() in text} for key, text in texts.items()}
+        marked = {key: column for key, column in columns.items() if seen[key]}
+        for key, column in marked.items():
+            if key not in self._proven and (mark := proven_mark(column)):
+                self._proven[key] = mark
+        if marked.keys() - self._proven.keys():
+            self._grouped |= any(has(column, r"[.,]\d{3}[.,]\d") for column in marked.values())
+        marks = set(self._proven.values())
+        if not marks and set().union(*seen.values()) == {"."} and self._separator != ";":
+            marks = {"."}
+        shared = next(iter(marks)) if len(marks) == 1 else None
+        # The other columns' mark may settle that 1,234 is a fraction. To make it a thousand takes more evidence.
+        return {
+            key: self._proven.get(key) or (shared if seen[key] <= {shared} or self._grouped or key in whole else None)
+            for key in columns
+        }
 
 
 def nulls_as_none(values: Array, dtype: Any = np.int64) -> Array:

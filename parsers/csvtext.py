@@ -108,16 +108,17 @@ def read_sheet(path: Path, label: str, choose: Chooser) -> Sheet:
     body = _Body(path, label, layout)
     texts: dict[str, list[Labels]] = {k: [] for k, kind in layout.types.items() if kind in ("text", "verbatim")}
     numbers: dict[str, list[Array]] = {key: [] for key in layout.types if key not in texts}
-    length, mark = 0, None
+    length, decimal_marks = 0, cells.DecimalMarks(layout.separator)
+    whole = [key for key, kind in layout.types.items() if kind == "whole"]
     for columns in body.batches():
-        mark = mark or cells.decimal_mark_in((columns[key] for key in numbers), layout.separator)
+        marks = decimal_marks.of({key: columns[key] for key in numbers}, whole)
         for key, kind in layout.types.items():
             if key in texts:
                 labels = cells.to_labels(columns[key])
                 texts[key].append(labels.rename(cells.clean_text) if kind == "text" else labels)
                 continue
             try:
-                numbers[key].append(cells.to_numbers(columns[key], None if kind == "whole" else kind, mark))
+                numbers[key].append(cells.to_numbers(columns[key], None if kind == "whole" else kind, marks[key]))
             except cells.BadCell as bad:
                 raise bad_value(label, body.where(length + bad.row), key, bad.value, bad.cause) from None
         length += len(next(iter(columns.values())))

@@ -92,7 +92,11 @@ def _read_slice(file: File, notes: list[Note]) -> tuple[Events, Labels]:
 def _durations_ns(sheet: Sheet, key: str, file: File) -> Array:
     """A start time ends in a tab, so a spreadsheet keeps its decimal point while it gives durations a comma."""
     column = labels_to_arrow(sheet.texts[key]).dictionary_decode()
-    mark = cells.decimal_mark_in([column], ",") or ","
+    has_commas = cells.has(column, ",")
+    if not has_commas and cells.has(column, r"\.\d{3}\.\d"):
+        cause = "has durations whose decimal point a spreadsheet took for a thousands separator; use the original file"
+        raise InputError(file.label, cause)
+    mark = cells.proven_mark(column) or ("," if has_commas else ".")
     try:
         return cells.to_numbers(column, "us", mark)
     except cells.BadCell as bad:

@@ -110,3 +110,20 @@ def test_a_row_past_the_limit_is_refused(sheet, monkeypatch):
 
 def test_titles_are_spelled_one_way():
     assert {column_key(title) for title in ("Start (µs)", " start_us ", "START-US", "StartUs")} == {"start_us"}
+
+
+def two_times(tmp_path, *rows):
+    path = tmp_path / "sheet.csv"
+    path.write_text("\n".join(["start;length", *rows, ""]))
+    return read_sheet(path, "sheet.csv", lambda keys: {"start": "us", "length": "us"}).numbers["length"].tolist()
+
+
+def test_each_column_has_its_own_decimal_mark(tmp_path):
+    assert two_times(tmp_path, "1000.5;50,621", "2000.5;0,5") == [50_621, 500]
+    assert two_times(tmp_path, "1000,5;50,621") == [50_621]
+    assert two_times(tmp_path, "1,000.5;50,621") == [50_621_000]
+
+
+def test_another_columns_mark_does_not_make_a_fraction_a_thousand(tmp_path):
+    with pytest.raises(InputError, match=r"'50,621' on line 2, whose mark may be"):
+        two_times(tmp_path, "1000.5;50,621")

@@ -184,3 +184,11 @@ def test_random_damage_gives_a_result_or_one_line(export, tmp_path):
         except CommscopeError as error:
             assert "\n" not in str(error) and str(tmp_path) in str(error)
     assert results
+
+
+def test_durations_whose_point_became_a_thousands_separator_are_refused(tmp_path):
+    path = tmp_path / "kernel_details.csv"
+    header = "Name;Type;Accelerator Core;Start Time(us);Duration(us)\n"
+    path.write_text(header + "MatMul;MatMul;AI_CORE;1736408883704643.212;6.485.123\n")
+    with pytest.raises(CommscopeError, match="thousands separator"):
+        analyze(path)
