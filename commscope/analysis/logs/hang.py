@@ -118,7 +118,8 @@ def _doubts(groups: Mapping[str, Sequences], waiters: set[int], idle: set[int]) 
     uneven = [group for group in groups.values() if len(set(group.reached.values())) > 1]
     short = {rank for group in uneven for rank in group.slowest[1]}
     message = f"The logs of {_ranks(short)} end at an earlier collective than their peers'. With no timeout on record,"
-    return [info("uneven_logs", f"{message} that is no proof of a hang; if the job did hang, start there.", len(short))]
+    advice = "that is no proof of a hang; if the job did hang, start there."
+    return [warning("uneven_logs", f"{message} {advice}", len(short))]
 
 
 def _at_earlier_collectives(sets: Sequence[Blocked]) -> set[int]:

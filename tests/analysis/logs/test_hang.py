@@ -62,7 +62,7 @@ def test_one_watchdog_timeout_and_the_counts_find_the_rank_behind(tmp_path):
 
 def test_a_log_that_merely_ends_earlier_is_no_hang(tmp_path):
     result = nccl_job(tmp_path, [["AllReduce"] * n for n in (4, 4, 2)])
-    assert result.hang is None and "uneven_logs" in codes(result)
+    assert result.hang is None and ("uneven_logs", "warning") in {(note.code, note.severity) for note in result.notes}
 
 
 def test_a_log_cut_mid_line_is_not_held_against_its_rank(tmp_path):
