@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from commscope.errors import InputError
 
@@ -14,7 +14,7 @@ GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 BLOCK_BYTES = 512 << 10
 
 # Real traces expand 10 to 50 times. A file is refused only when it is past both limits.
-MOST_EXPANSION = 400
+MOST_EXPANSION = 200
 EXPANSION_ALLOWANCE_BYTES = 1 << 30
 
 
@@ -24,7 +24,8 @@ class ByteStream:
     def __init__(self, path: Path, label: str | None = None, block_bytes: int = BLOCK_BYTES) -> None:
         self.path, self.label, self._block_bytes = path, label or str(path), block_bytes
         self.cut_short = False
-        self._stored_bytes = 0
+        self._stored_bytes = self._unused_bytes = 0  # read from a compressed file, and of those not yet inflated
+        self._within_limit = False
 
     def blocks(self, offset: int = 0) -> Generator[bytes, None, None]:
         """The content as text in UTF-8 with no byte-order mark, from `offset` on."""
@@ -78,9 +79,18 @@ class ByteStream:
         total = 0
         for block in filter(None, blocks):
             total += len(block)
-            self._stored_bytes = file.tell()
+            self._stored_bytes = max(file.tell() - self._unused_bytes, 1)
             check_expansion(self.label, total, self._stored_bytes)
+            if not self._within_limit and total > max(BLOCK_BYTES, MOST_EXPANSION * self._stored_bytes):
+                self._inflate_to_nowhere()
             yield block
+
+    def _inflate_to_nowhere(self) -> None:
+        """Inflating is far quicker than parsing, so what starts like a bomb meets the limit before it is parsed."""
+        trial = ByteStream(self.path, self.label)
+        self._within_limit = trial._within_limit = True
+        for _ in trial.raw_blocks():
+            pass
 
     def _gunzip(self, file: BinaryIO) -> Iterator[bytes]:
         # Not gzip.open, which throws away the last block of a stream that is cut short.
@@ -91,12 +101,13 @@ class ByteStream:
                 data = data or file.read(max(self._block_bytes // 16, 1))
                 try:
                     block = inflater.decompress(data, self._block_bytes)
-                except igzip_lib.IsalError as error:
+                except isal_zlib.error as error:  # type: ignore[misc]  # isal's stub calls it an instance
                     raise InputError(self.label, f"its gzip data is corrupt ({error}); copy it again") from None
                 if not (data or block or inflater.eof):
                     self.cut_short = True
                     return
                 data = inflater.unconsumed_tail
+                self._unused_bytes = len(data)
                 yield block
             data = inflater.unused_data + file.read(2)
 

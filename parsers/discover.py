@@ -26,6 +26,7 @@ _NOT_TRACES = (
     (rb"\s*\Z", "is empty; check that the profiler finished writing it"),
     (rb"version https://git-lfs", "is a Git LFS pointer, not the trace; run `git lfs pull`"),
     (rb"(?i)\s*<(!doctype html|html|head|body)", "is an HTML web page, not a trace; download the raw file"),
+    (rb"\x1f\x8b|\x28\xb5\x2f\xfd", "is compressed twice; decompress it once, and give what it holds"),
     (rb"7z\xbc\xaf|Rar!|\x04\x22\x4d\x18", "is packed with 7-Zip, RAR or LZ4; unpack it, and give what it holds"),
     (rb"(?s)PK.*\b(xl/|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0", "is a spreadsheet; save it as CSV"),
 )
@@ -35,6 +36,7 @@ _PACKINGS = (
     ("bzip2", re.compile(rb"BZh[1-9]")),
     ("xz", re.compile(rb"\xfd7zXZ\0")),
 )
+_TRACE_NAME = re.compile(r"(?i)(trace|rank|worker)[^/]*\.(json(\.gz|\.zst)?|sqlite|parquet)$")
 _SAVED_RESULT = re.compile(rb'\s*\{\s*"(schema_version|verdict|clocks)"')
 _REPORT = re.compile(rb"(?s)<!doctype html>.*?<title>commscope: ")
 
@@ -197,6 +199,8 @@ def _why_not(file: File) -> InputError:
             # Under a trace's name, it stands for a rank that is lost.
             lost = re.search(r"\.(json|gz|zst|bz2|xz|zip|tar|tgz|sqlite|db|parquet|pftrace)$", file.label)
             return (InputError if lost else NotATrace)(file.label, cause)
+    if _TRACE_NAME.search(file.label) and re.search(rb"[\0-\x08]", file.head):
+        return InputError(file.label, "is named as a trace but holds bytes of no known format; copy or record it again")
     if file.label.endswith(".xplane.pb"):
         return NotATrace(file.label, "is an XPlane profile; give the .trace.json.gz that JAX wrote beside it")
     return NotATrace(file.label, "is not a trace in any format that commscope recognises; see docs/inputs.md")

@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from commscope.arrays import NONE, gather, group_ids, last_at_or_before, order_by
+from commscope.arrays import NONE, Array, gather, group_ids, last_at_or_before, order_by
 from commscope.events import Events
 from commscope.notes import Note, warning
-from commscope.vocabulary import HOST
+from commscope.units import duration, shorten
+from commscope.vocabulary import COMM, HOST
 
 _FAR_FROM_ZERO = 10  # times the length of the trace
 _MANY_EVENTS = 5  # real overlaps on a stream are slight, and reach one or two neighbours
+_DAY_NS = 86_400 * 10**9
+_ENOUGH_EVENTS = 50  # to tell how long a trace is
+_FAR_LONGER = 100
 
 
 def clean_device_events(events: Events, zero_ns: int = 0) -> tuple[Events, list[Note]]:
@@ -22,13 +26,47 @@ def clean_device_events(events: Events, zero_ns: int = 0) -> tuple[Events, list[
         far = int(timed.start_ns.min()) - zero_ns > _FAR_FROM_ZERO * length or timed.start_ns.min() > zero_ns + 10**12
     impossible = (events.duration_ns < 0) | (at_zero & far)
     dropped = np.count_nonzero(impossible & is_work)
-    events, clipped = _clip(events.take(~impossible) if impossible.any() else events)
+    events = events.take(~impossible) if impossible.any() else events
+    strays = _strays(events)
+    events, clipped = _clip(events.take(~strays) if strays.any() else events)
     return events, [
+        *_overlong(events),
+        warning("dropped_events", "Device events stamped days from all others were dropped.", int(strays.sum())),
         warning(
             "dropped_events", "Device events with a negative length or a zero time stamp were dropped.", int(dropped)
         ),
         warning("clipped_events", "Device events that ran past many later ones on their stream were clipped.", clipped),
     ]
+
+
+def _strays(events: Events) -> Array:
+    """One garbled time stamp would stretch the window to years, and turn every fraction to zero."""
+    strays, is_work = np.zeros(len(events), bool), events.kind < HOST
+    if not is_work.any() or np.ptp(events.start_ns[is_work]) < _DAY_NS:
+        return strays
+    for timeline in np.unique(events.timeline[is_work]):  # each may have a clock of its own
+        rows = np.flatnonzero(is_work & (events.timeline == timeline))
+        start = events.start_ns[rows]
+        early, late = np.quantile(start, [0.1, 0.9], method="nearest")
+        reach = max(_DAY_NS, late - early)
+        strays[rows] = (early - start > reach) | (start - late > reach)
+    return strays
+
+
+def _overlong(events: Events) -> list[Note]:
+    """A runaway with too little after it on its stream to be clipped. A collective may truly wait that long."""
+    rows = np.flatnonzero((events.kind < HOST) & (events.kind != COMM))
+    if len(rows) < _ENOUGH_EVENTS:
+        return []
+    longest = rows[np.argmax(events.duration_ns[rows])]
+    length_ns = int(events.duration_ns[longest])
+    if length_ns <= _FAR_LONGER * max(int(np.ptp(events.start_ns[rows])), 10**6):
+        return []
+    name = shorten(events.name.values[events.name.codes[longest]], 60)
+    message = (
+        f"{name} lasts {duration(length_ns)}, far longer than the rest of the trace. It was kept, but may be false."
+    )
+    return [warning("overlong_event", message)]
 
 
 def _clip(events: Events) -> tuple[Events, int]:
@@ -44,6 +82,6 @@ def _clip(events: Events) -> tuple[Events, int]:
     # The branches of one graph launch do run side by side, and may all be drawn on the launching stream.
     same_launch = (launch[suspects] != NONE) & (gather(launch, last_spanned) == launch[suspects])
     suspects = suspects[(last_spanned - suspects >= _MANY_EVENTS) & ~same_launch]
-    duration = events.duration_ns.copy()
-    duration[rows[suspects]] = start[suspects + 1] - start[suspects]
-    return events.replace(duration_ns=duration), len(suspects)
+    duration_ns = events.duration_ns.copy()
+    duration_ns[rows[suspects]] = start[suspects + 1] - start[suspects]
+    return events.replace(duration_ns=duration_ns), len(suspects)

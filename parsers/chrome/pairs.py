@@ -38,7 +38,11 @@ def complete_spans(spans: Spans) -> tuple[Spans, list[Note]]:
 
 def _pair(spans: Spans, edges: Rows) -> Rows:
     """An end closes the latest open begin: of its thread, or if async, of its process, category, name and id."""
-    scope = Labels.of(repr((s.pid, s.tid) if s.ph in "BE" else (s.pid, s.cat, s.name)) for s in spans.sites)
+    nameless = {(s.pid, s.cat) for s in spans.sites if s.ph in ("e", "F") and not s.name}  # there the id must do
+    scope = Labels.of(
+        repr((s.pid, s.tid) if s.ph in "BE" else (s.pid, s.cat, (s.pid, s.cat) in nameless or s.name))
+        for s in spans.sites
+    )
     is_async = spans.numbers(edges, lambda site: site.ph not in "BE")
     stack, _ = group_ids(scope.codes[edges.site], edges.link * is_async)
     order = order_by(stack, edges.start_ns)

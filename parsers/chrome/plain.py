@@ -2,18 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from commscope.arrays import NONE, Array, count_by, gather, group_ids, sum_by
+from commscope.columns import Labels
 from commscope.events import Events
 from commscope.intervals import Axis, Cover, parents
 from commscope.notes import Note, warning
 from commscope.options import ReadOptions
 from commscope.parsers.chrome import fields
 from commscope.parsers.chrome.pairs import ASYNC_THREAD
-from commscope.parsers.chrome.spans import Spans
+from commscope.parsers.chrome.scanner import Id
+from commscope.parsers.chrome.spans import Site, Spans
 from commscope.parsers.kinds import classify
 from commscope.trace import Coverage, Header, Timeline, Trace
 from commscope.units import duration, shorten
@@ -26,14 +29,20 @@ KIND_OF_CATEGORY = {
     "fused": FUSED,
 }
 _NAMES_SHOWN = 5
+_DEVICE_THREAD = re.compile(r"(?i)(?:rank|gpu|npu|device|cuda)[ _:=#-]*(\d{1,9})(?!\d)")
 
 
 def read_plain(spans: Spans, options: ReadOptions) -> Trace:
     rows = spans.where(lambda site: site.ph == "X")
     rows = rows.take(rows.duration_ns >= 0)
-    pids = sorted({site.pid for site in spans.sites}, key=lambda pid: (fields.whole_number(pid) or 0, repr(pid)))
-    position = {pid: index for index, pid in enumerate(pids)}
-    process = spans.numbers(rows, lambda site: position[site.pid])
+    device = _devices_of_threads(spans)
+    owners = sorted(
+        {(pid, number) for (pid, _), number in device.items()},
+        key=lambda owner: (fields.whole_number(owner[0]) or 0, repr(owner[0]), owner[1]),
+    )
+    numbered = Counter(number for _, number in owners)
+    position = {owner: index for index, owner in enumerate(owners)}
+    process = spans.numbers(rows, lambda site: position[site.pid, device[site.pid, site.tid]])
     by_args = bool(np.all(rows.rank >= 0))
     events = Events.make(
         len(rows),
@@ -43,14 +52,36 @@ def read_plain(spans: Spans, options: ReadOptions) -> Trace:
         stream=spans.labels(rows, lambda site: None if site.tid == ASYNC_THREAD else str(site.tid)),
         bytes=spans.arg_numbers(rows, lambda args: fields.whole_number(args.get("bytes"))),
     )
-    default = spans.numbers(rows, lambda site: KIND_OF_CATEGORY.get(site.cat.lower(), HOST))
+    default = spans.numbers(rows, _kind_of_category)
     negative = np.count_nonzero(spans.where(lambda site: site.ph == "X").duration_ns < 0)
     notes = [warning("dropped_events", "Events with a negative length were dropped.", int(negative))]
 
     def rank_of(owner: int) -> int | None:
-        return owner if by_args else rank_in_name(spans.process_names.get(pids[owner], str(pids[owner])))
+        if by_args:
+            return owner
+        pid, number = owners[owner]
+        if number != NONE:  # several hosts each have a GPU 0
+            return number if numbered[number] == 1 else None
+        return rank_in_name(spans.process_names.get(pid, str(pid)))
 
     return trace_of_spans("chrome", events, rows.rank if by_args else process, rank_of, default, options, notes)
+
+
+def _kind_of_category(site: Site) -> int:
+    """`cat` is a list, parted by commas."""
+    kinds = {KIND_OF_CATEGORY.get(word.strip(), HOST) for word in site.cat.lower().split(",")} - {HOST}
+    return kinds.pop() if len(kinds) == 1 else HOST
+
+
+def _devices_of_threads(spans: Spans) -> dict[tuple[Id, Id], int]:
+    """By process and thread. NONE, unless the process draws several devices as threads such as `rank 1` or `GPU 1`."""
+    devices: dict[tuple[Id, Id], int] = {}
+    of_process: dict[Id, set[int]] = defaultdict(set)
+    for thread in {(site.pid, site.tid) for site in spans.sites}:
+        match = _DEVICE_THREAD.match(spans.thread_names.get(thread, str(thread[1])))
+        devices[thread] = int(match[1]) if match else NONE
+        of_process[thread[0]].update([devices[thread]] if match else [])
+    return {thread: number if len(of_process[thread[0]]) > 1 else NONE for thread, number in devices.items()}
 
 
 def rank_in_name(name: str) -> int | None:
@@ -72,6 +103,10 @@ def trace_of_spans(
     # A category is the writer's own word, and outranks a guess from the name.
     guessed = events.rule.test(lambda rule: rule.startswith("span-")) & (np.asarray(default) != HOST)
     events = events.replace(kind=np.where(guessed, default, events.kind).astype(np.int8))
+    if halves := list(_halves(events.kind, process, rank_of)):
+        events, process = _joined(events, process, halves)
+        message = "A process that only computes and one that only communicates were taken as one device."
+        notes = [*notes, warning("processes_joined", message, len(halves))]
     is_work = events.kind < HOST
     owners = np.unique(process[is_work] if is_work.any() else process[:1])
     # Spans of a process with no work, such as step markers on a host row, serve a lone device.
@@ -82,6 +117,8 @@ def trace_of_spans(
     computes, communicates = (count_by(events.timeline[events.kind == k], len(owners)) > 0 for k in (COMPUTE, COMM))
     # With some names unknown and no communication found, none found does not mean none there.
     sure = computes & (communicates.any() or not len(unknown))
+    # Where communication is drawn apart from all compute, there is no telling whose it is.
+    sure &= (computes & communicates).any() or not communicates.any()
     coverage: list[Coverage] = [
         "full" if a else "comm" if b else "none" for a, b in zip(sure, communicates, strict=True)
     ]
@@ -89,6 +126,28 @@ def trace_of_spans(
     if len(unknown) or not sure.all():
         notes = [*notes, _unknown_names_note(unknown, bool(sure.all()))]
     return Trace(Header(format_name, timelines, notes=notes), events)
+
+
+def _halves(kind: Array, process: Array, rank_of: Callable[[int], int | None]) -> Iterable[tuple[int, int]]:
+    """Pairs of a process with only compute and one with only communication, where neither has another partner."""
+    computing, communicating = (set(np.unique(process[kind == each]).tolist()) for each in (COMPUTE, COMM))
+    if not communicating - computing:
+        return
+    by_rank: dict[int | None, list[int]] = defaultdict(list)
+    for owner in sorted(computing | communicating, key=lambda owner: owner in communicating):
+        by_rank[rank_of(owner)].append(owner)
+    for first, *others in by_rank.values():
+        if len(others) == 1 and first not in communicating and others[0] not in computing:
+            yield first, others[0]
+
+
+def _joined(events: Events, process: Array, halves: list[tuple[int, int]]) -> tuple[Events, Array]:
+    """The threads of the second half stay apart from those of the first."""
+    target = np.arange(process.max() + 1)
+    target[[second for _, second in halves]] = [first for first, _ in halves]
+    stream = Labels.concat([events.stream, events.stream.rename("comm {}".format)])
+    moved = target[process] != process
+    return events.replace(stream=stream[np.arange(len(events)) + len(events) * moved]), target[process]
 
 
 def _parents_on_threads(events: Events) -> Array:

@@ -11,17 +11,24 @@ from commscope.parsers.bytestream import ByteStream
 from commscope.parsers.chrome.container import read_spans
 from commscope.parsers.chrome.kineto import is_kineto, read_kineto
 from commscope.parsers.chrome.plain import read_plain
+from commscope.parsers.chrome.scanner import SEPARATORS
 from commscope.parsers.chrome.spans import Spans
 from commscope.parsers.chrome.xla import is_xla, read_xla
 from commscope.parsers.sources import HEAD_BYTES, File, Source
 from commscope.trace import Trace
 
+_JSON = re.compile(rb'\s*(\{\s*("|\Z)|\[[\s,]*([{\]]|\Z))')
+_AFTER_COMMENTS = re.compile(rb'%b(\[%b)?\{\s*"' % (SEPARATORS.pattern, SEPARATORS.pattern))
 _NCCL_BACKEND = re.compile(rb'"distributedInfo"\s*:\s*\{\s*"backend"\s*:\s*"nccl"')
 
 
 def claim(files: Sequence[File]) -> list[Source]:
     """Any JSON: a trace's header can be too long to tell more from the first bytes."""
-    return [Source.of(__name__, file) for file in files if re.match(rb'\s*(\{\s*("|\Z)|\[\s*([{\]]|\Z))', file.head)]
+    return [Source.of(__name__, file) for file in files if _JSON.match(file.head) or _is_commented_trace(file.head)]
+
+
+def _is_commented_trace(head: bytes) -> bool:
+    return bool(_AFTER_COMMENTS.match(head)) and (b'"traceEvents"' in head or b'"ph"' in head)
 
 
 def read(source: Source, options: ReadOptions) -> Trace:

@@ -5,6 +5,8 @@ import re
 import msgspec
 
 MOST_NESTING = 500
+_MOST_TOKENS = 1_000_000  # this scanner is slow, and no real event comes near
+_LONGEST_KEY_BYTES = 600
 
 _SPACE = re.compile(rb"\s*")
 _KEY = re.compile(rb'"((?:[^"\\\n]|\\.){0,256})"\s*:')
@@ -44,7 +46,7 @@ def repair_value(text: bytes, position: int = 0) -> tuple[bytes, int]:
     """
     out: list[bytes] = []
     closers: list[bytes] = []
-    while True:
+    while len(out) < _MOST_TOKENS:
         position, char = _peek(text, position)
         key = b""
         if closers and char in b"]}":
@@ -73,6 +75,7 @@ def repair_value(text: bytes, position: int = 0) -> tuple[bytes, int]:
             out.append(value)
         if not closers:
             return b"".join(out), position
+    raise Broken
 
 
 def _peek(text: bytes, position: int) -> tuple[int, bytes]:
@@ -90,7 +93,8 @@ def _end(always_matches: re.Pattern[bytes], text: bytes, position: int) -> int:
 def _key(text: bytes, position: int) -> tuple[bytes, int]:
     if match := _KEY.match(text, position):
         return match[1], match.end()
-    raise Incomplete if re.fullmatch(rb'"[^"]*"?\s*', text[position : position + 300]) else Broken
+    at_end = len(text) - position < _LONGEST_KEY_BYTES
+    raise Incomplete if at_end and re.fullmatch(rb'"[^"]*"?\s*', text[position:]) else Broken
 
 
 def _bare(text: bytes, position: int) -> tuple[bytes, int]:

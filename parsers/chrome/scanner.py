@@ -16,11 +16,17 @@ from commscope.parsers.chrome.repair import MOST_NESTING, Broken, Incomplete, To
 
 PIECE_BYTES = 128 << 10  # small enough for the decoded events to stay in the processor's cache
 MOST_EVENT_BYTES = 64 << 20
+MOST_DROPPED_EVENTS = 100_000
 _LOOKAHEAD_BYTES = 4096
+_HEADER_BYTES = 256 << 10
 
 _SEAM = re.compile(rb'\}\s*,?\s*(?=\{\s*")')
-_SEPARATORS = re.compile(rb"[\s,]*")
-_LAYOUT = re.compile(rb'"traceEvents"\s*:\s*\[|"ph"\s*:')
+SEPARATORS = re.compile(rb"[\s,]*(?:(?://|#)[^\n]*(?:\n[\s,]*|\Z)){0,1000}")  # with any comment lines
+_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_LAYOUT = re.compile(_EVENTS_KEY.pattern + rb'|"ph"\s*:')
+_ARRAY_OF_OBJECTS = re.compile(rb'(?:(:)|\})\s*\[(?=\s*\{\s*")')
+_JUNK = re.compile(rb'[^"{}]{1,1024}(?=\{\s*")')  # between events, so it need not cost the next one
+_NEXT_ARRAY = re.compile(rb'\][\s,]*\[\s*\{\s*"')
 
 Id = int | str | float | None
 
@@ -29,7 +35,7 @@ class RawEvent(msgspec.Struct, gc=False):
     """`ts` stays text because a float cannot hold it, and `args` because most are never wanted."""
 
     ph: str = ""
-    cat: str | None = None
+    cat: str | int | tuple[str, ...] | None = None
     name: Id = None
     pid: Id = None
     tid: Id = None
@@ -118,7 +124,7 @@ class Scanner:
 
     def _next_byte(self) -> bytes:
         while True:
-            gap = _SEPARATORS.match(self._text, self._at)
+            gap = SEPARATORS.match(self._text, self._at)
             end = gap.end() if gap else self._at
             if end < len(self._text) or not self._read_more():
                 self._at = end
@@ -135,6 +141,20 @@ class Scanner:
             raise InputError(self._stream.label, "is cut short before its first event; copy or record it again")
         elif key[0].endswith(b"["):
             self.scan.before, self._at = self._text[self._at : key.end()], key.end()
+        else:
+            self._find_array(self._text[self._at : key.start()])
+
+    def _find_array(self, before_phase: bytes) -> None:
+        """A "ph" came first. It may be in the header, or in an array under another key or after a line of header."""
+        self._read(_HEADER_BYTES)
+        if key := _EVENTS_KEY.search(self._text, self._at, self._at + _HEADER_BYTES):
+            self.scan.before, self._at = self._text[self._at : key.end()], key.end()
+            return
+        before_phase = before_phase[:_LOOKAHEAD_BYTES]
+        for array in reversed(list(_ARRAY_OF_OBJECTS.finditer(before_phase + b'"'))):
+            if before_phase.count(b"[", array.end()) == before_phase.count(b"]", array.end()):
+                self.scan.before, self._at = before_phase[: array.end()] if array[1] else b"[", self._at + array.end()
+                return
 
     def _pieces(self) -> Iterator[list[RawEvent]]:
         size = self._piece_bytes
@@ -156,6 +176,8 @@ class Scanner:
                 size = size // 8 if size > 2048 else 0
             else:
                 yield self._repair_one()
+                if self.scan.dropped > MOST_DROPPED_EVENTS:
+                    raise self._past_limit(f"has more than {MOST_DROPPED_EVENTS:,} events beyond repair")
 
     def _decode(self, cut: int) -> list[RawEvent] | None:
         piece = memoryview(self._text)[self._at : cut]
@@ -183,7 +205,8 @@ class Scanner:
                     return []
             except Broken:
                 self.scan.dropped += 1
-                self._at = self._seam(0)[1]
+                junk = _JUNK.match(self._text, self._at)
+                self._at = junk.end() if junk else self._seam(0)[1]
                 return []
         events = self._decode(end)
         self._at = end
@@ -198,7 +221,7 @@ class Scanner:
     def _close(self) -> bool:
         """At a `]`: keep what follows if it ends the events. After damage it may not, and events go on."""
         more = self._search(_LAYOUT)
-        if more and more[0].endswith(b"["):
+        if more and (more[0].endswith(b"[") or _NEXT_ARRAY.match(self._text, self._at)):
             raise InputError(self._stream.label, "holds several traces end to end; give each as its own file")
         if not more:
             self.scan.closed, self.scan.after = True, self._text[self._at :]

@@ -110,7 +110,8 @@ class Collector:
         self._repaired = 0
 
     def collect(self, pieces: Iterable[list[RawEvent]]) -> Part:
-        batches, waiting = [], []
+        batches: list[Rows] = []
+        waiting: list[RawEvent] = []
         noise, long_us, call_us = fields.NOISE_CATEGORIES, fields.LONG_PYTHON_US, fields.LONG_CALL_NS / 1000
         for piece in pieces:
             if batches and not self._needs_operators:  # the first are kept, to show what sort of trace it is
@@ -162,7 +163,8 @@ class Collector:
         fresh = len(self._site_ids) - len(self._sites)
         newest = reversed(self._site_ids)
         for ph, cat, name, pid, tid in reversed([next(newest) for _ in range(fresh)]):
-            self._sites.append(Site(ph, cat or "", "" if name is None else str(name), pid, tid))
+            category = ",".join(cat) if isinstance(cat, tuple) else str(cat or "")
+            self._sites.append(Site(ph, category, "" if name is None else str(name), _unquoted(pid), _unquoted(tid)))
             self._needs.append(fields.need(*self._sites[-1][:3]))
 
     def _decode_args(self, events: list[RawEvent], chosen: Array, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
@@ -184,6 +186,12 @@ class Collector:
             return decoder.decode(b"[%b]" % repair_value(text)[0])[0]
         except (msgspec.DecodeError, Broken, Incomplete):
             return decoder.decode(b"[{}]")[0]
+
+
+def _unquoted(identity: Id) -> Id:
+    """Some writers give one process as 7 here and "7" there."""
+    number = fields.whole_number(identity) if isinstance(identity, str) else None
+    return number if str(number) == identity else identity
 
 
 def join_parts(parts: Sequence[Part], header: dict[str, Any]) -> Spans:

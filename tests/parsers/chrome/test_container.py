@@ -55,12 +55,37 @@ def test_encodings_and_compression(tmp_path, encode):
         ("[", ",\n", ",\n", False),
         ("", "\n", "\n", True),
         ("", ",\n", "", True),
+        ("// by hand\n# twice\n[", ",\n// next\n", "]", True),
+        ("[\n,", "\n,", "]", True),
+        ('{"version": 1}\n[', ",", "]", True),
+        ('{"tags": [{"a": 1}], "events": [', ",", "]}", True),
+        ('{"otherData": {"ph": 7}, "traceEvents": [', ",", "]}", True),
     ],
 )
 def test_arrays_and_one_event_a_line(tmp_path, before, between, after, whole):
     document = analyze(tmp_path, before + between.join(map(json.dumps, training()["traceEvents"])) + after)
     assert figures(document) == ([(0, 400, 240)], 4)
-    assert ("truncated" not in notes_of(document)) == whole
+    assert ("truncated" not in notes_of(document)) == whole and "dropped_events" not in notes_of(document)
+
+
+def test_junk_between_events_costs_no_event(tmp_path):
+    document = analyze(tmp_path, "[" + ", null, /* x */".join(map(json.dumps, training()["traceEvents"])) + "]")
+    assert figures(document) == ([(0, 400, 240)], 4) and "truncated" not in notes_of(document)
+
+
+def test_a_long_name_that_looks_like_a_seam_costs_one_event_and_not_the_rest(tmp_path):
+    document = analyze(tmp_path, CLEAN.replace('"gemm"', '"a"}, {"' + "b" * 900 + '"', 1))
+    assert figures(document) == ([(3, 300, 280)], 4) and "truncated" not in notes_of(document)
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zstandard.compress])
+def test_a_bomb_is_refused_before_any_of_it_is_parsed(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(bytestream, "EXPANSION_ALLOWANCE_BYTES", 8 << 20)
+    blocks = ByteStream(write(tmp_path, pack(b'{"a"},' * 2_000_000))).blocks()
+    with pytest.raises(InputError, match="decompressed size"):
+        next(blocks), next(blocks)
+    small = b'{"a"},' * 1_000_000
+    assert b"".join(ByteStream(write(tmp_path, pack(small))).blocks()) == small
 
 
 DEFECTS = {
@@ -201,11 +226,15 @@ def test_no_corruption_gives_a_traceback(tmp_path, seed):
 def test_limits_are_stated_when_they_refuse(tmp_path, monkeypatch):
     monkeypatch.setattr(scanner, "MOST_EVENT_BYTES", 1 << 20)
     monkeypatch.setattr(bytestream, "EXPANSION_ALLOWANCE_BYTES", 1 << 20)
+    monkeypatch.setattr(scanner, "MOST_DROPPED_EVENTS", 100)
     cases = {
         "nests more than": CLEAN.replace('"m": 1', '"m":' + "[" * 100_000, 1),
         "larger than 1 MiB": CLEAN.replace('"m": 1', '"m": "' + "x" * 4_000_000 + '"', 1),
         "decompressed size": zstandard.compress(b"[" + b'{"ph":"i"},' * 1_000_000),
         "several traces": CLEAN + CLEAN,
+        "end to end": json.dumps(training()["traceEvents"]) * 2,
+        "beyond repair": "[" + '{"a"},' * 200,
+        "compressed twice": gzip.compress(gzip.compress(CLEAN.encode())),
     }
     for says, content in cases.items():
         with pytest.raises(InputError, match=says):
@@ -232,8 +261,9 @@ def test_times_in_other_notations():
     ]
 
 
-def test_one_unreadable_rank_is_a_warning_and_a_stray_a_note(tmp_path):
-    for name, content in (("rank3.json", CLEAN), ("rank4.json", CLEAN[:40]), ("config.json", '{"lr": 1}')):
+@pytest.mark.parametrize("broken", [CLEAN[:40], bytes(4096)], ids=["cut", "zeroed"])
+def test_one_unreadable_rank_is_a_warning_and_a_stray_a_note(tmp_path, broken):
+    for name, content in (("rank3.json", CLEAN), ("rank4.json", broken), ("config.json", '{"lr": 1}')):
         write(tmp_path, content, name)
     document = analyze_files(tmp_path)
     assert figures(document) == EXPECTED
