@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from commscope.analysis import overview, tails, totals, traffic
 from commscope.analysis.barriers import with_hidden_barriers
-from commscope.analysis.blame import Blame, assign_blame, common_ground
+from commscope.analysis.blame import Blame, assign_blame
 from commscope.analysis.copies import copy_rows, diagnose_serving
+from commscope.analysis.culprits import common_ground
 from commscope.analysis.efficiency import diagnose_efficiency
 from commscope.analysis.evidence import Detail
 from commscope.analysis.experts import diagnose_experts
@@ -38,9 +39,9 @@ def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: S
     ops, by_step = traffic.op_rows(joined), traffic.step_traffic(joined)
     blame, barriers = None, 0
     if joined.any_matched:
-        comparison = compare_with_peers(run)
+        comparison, slow_devices = compare_with_peers(run)
         joined, barriers = with_hidden_barriers(joined, comparison)
-        blame = assign_blame(joined, compare_with_peers(joined.run) if barriers else comparison, times)
+        blame = assign_blame(joined, compare_with_peers(joined.run)[0] if barriers else comparison, slow_devices, times)
     steps = _flag_steps(run, totals.step_rows(joined), times, blame)
     summary = totals.summary(joined, steps)
 
@@ -94,7 +95,9 @@ def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: S
 
 def _flag_steps(run: Run, steps: list[Step], times: StepTimes, blame: Blame | None) -> list[Step]:
     ranks = (
-        {slot: int(run.ranks[origin]) for slot, origin in blame.step_origins.items() if origin >= 0} if blame else {}
+        {slot: int(run.ranks[origin]) for slot, (origin, _) in blame.step_origins.items() if origin >= 0}
+        if blame
+        else {}
     )
     return [replace(step, slow=bool(times.slow[slot]), culprit=ranks.get(slot)) for slot, step in enumerate(steps)]
 
@@ -106,16 +109,17 @@ def _delay_caused_ns(run: Run, blame: Blame) -> Array:
 
 def _limits(document: Document, run: Run) -> list[Note]:
     """What the figures cannot cover."""
-    world, summary, traced = run.identity.world_size or 0, document.summary, run.identity.traced_ranks
-    missing = world - sum(rank < world for rank in traced)
+    world, summary, traced = run.least_world_size, document.summary, run.identity.traced_ranks
+    missing = world - (sum(rank < world for rank in traced) if run.identity.world_size else len(traced))
     untied = sum(clock.offset_ns is None for clock in document.clocks) if document.stragglers.matched else 0
     error = document.stragglers.replay_error or 0
+    at_least = "" if run.identity.world_size else "at least "
     consequence = " Waiting for the others looks like transfer." if summary.comm_ns else ""
     no_markers = bool(run.exposed_ranks and np.all(run.tables.segments.step < 0))
     return [
         warning(
             "missing_ranks",
-            f"Only {world - missing:,} of {world:,} ranks were recorded.{consequence}",
+            f"Only {world - missing:,} of {at_least}{world:,} ranks were recorded.{consequence}",
             missing,
         ),
         info("unaligned_clocks", "No synchronising collective ties some ranks' clocks to the lowest rank's.", untied),

@@ -6,22 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commscope.analysis.critical_path import CAUSES, Bookings, book, transfer_origins, walk_back
+from commscope.analysis.critical_path import COMPUTE, HOST, Bookings, book, transfer_origins, walk_back
 from commscope.analysis.joined import Joined
-from commscope.analysis.membership import recorded_members
 from commscope.analysis.peers import Comparison
-from commscope.analysis.slow_steps import StepTimes
+from commscope.analysis.slow_steps import LEAST_LIKE_STEPS, StepTimes
 from commscope.analysis.transfers import Transfers, compare_transfers
-from commscope.arrays import Array, argmin_by, count_by, distinct, first_by, group_ids, sum_by
-from commscope.schema import Culprit, Pattern
+from commscope.arrays import NONE, Array, argmin_by, distinct, first_by, group_ids, median_by, sum_by
+from commscope.schema import Pattern
 
-MOST_CULPRITS = 16
-_MOST_SUSPECTS = 64
 # As shares of a step. The bar is lowest for what recurs, since noise does not.
-_LASTING_SHARE, _SLOW_STEP_SHARE, _ONE_STEP_SHARE = 0.02, 0.05, 0.10
-_MOST_STEPS = 0.6  # "in most steps"
-_FEW_STEPS = 0.25
-_LEAST_STEPS = 3  # fewer cannot show that something recurs
+_LASTING_SHARE, _PASSING_SHARE = 0.02, 0.05
+_MOST_STEPS, _FEW_STEPS = 0.6, 1 / 3
+_LEAST_MASKED_SHARE = 0.25  # of the worst culprit's cost
 
 
 @dataclass(frozen=True)
@@ -30,9 +26,15 @@ class Blame:
     transfers: Transfers
     path: Array
     bookings: Bookings  # the culprits' alone
+    own_excess: Bookings  # of the culprits that are slow devices: all of it, on the path or masked by another's
     origins: list[int]  # worst first
-    step_origins: dict[int, int]  # by slot
+    step_origins: dict[int, tuple[int, int]]  # by slot: an origin, and the slot that its delay was booked to
     pattern: Pattern
+
+    def bookings_of(self, origin: int) -> Bookings:
+        own = self.own_excess.take(self.own_excess.origin == origin)
+        booked = (self.bookings.origin == origin) & ~((self.bookings.cause == COMPUTE) & bool(len(own)))
+        return Bookings.concat([own, self.bookings.take(booked)])
 
 
 @dataclass(frozen=True)
@@ -50,129 +52,116 @@ class _Ledger:
         return _Ledger(origin[first], slot[first], sum_by(ids, cost_ns, count))
 
 
-def assign_blame(joined: Joined, comparison: Comparison, steps: StepTimes) -> Blame:
+def assign_blame(joined: Joined, comparison: Comparison, slow_devices: Array, steps: StepTimes) -> Blame:
     transfers, path = compare_transfers(joined), walk_back(joined)
     bookings = book(joined, comparison, transfers, path)
-    ledger = _Ledger.of(bookings.origin, bookings.slot, bookings.cost_ns)
-    origins, who = np.unique(ledger.origin, return_inverse=True)
     usual = steps.duration_ns - np.maximum(steps.excess_ns, 0)
-    share, count = ledger.cost_ns / np.maximum(usual[ledger.slot], 1), int(np.count_nonzero(steps.duration_ns))
-    cost = sum_by(who, ledger.cost_ns, len(origins))
-
-    lasting = np.isin(origins, _lasting_origins(joined, comparison, transfers, usual)) & (count >= _LEAST_STEPS)
-    lasting &= cost[lasting].sum() >= _LASTING_SHARE * steps.duration_ns.sum()
-    lasting &= 20 * cost >= cost[lasting].max(initial=0)
-    # In a slow step, what an origin always costs explains nothing.
-    unusual = ledger.cost_ns - lasting[who] * (cost[who] / max(count, 1))
-    bar = np.where(steps.slow[ledger.slot] | (count < _LEAST_STEPS), _SLOW_STEP_SHARE, _ONE_STEP_SHARE)
-    notable = lasting[who] | (share >= bar)
-    passing = notable & ~lasting[who] & ~steps.slow[ledger.slot]
-    if count >= _LEAST_STEPS and ledger.cost_ns[passing].sum() < _SLOW_STEP_SHARE * steps.duration_ns.sum():
-        notable &= ~passing  # now and then, in steps that were no slower for it
-
-    named = distinct(who[notable])
-    named = named[np.argsort(-cost[named], kind="stable")]
-    rows = np.flatnonzero(notable)
-    worst = argmin_by(ledger.slot[rows], -np.where(steps.slow[ledger.slot], unusual, ledger.cost_ns)[rows], len(usual))
-    worst = rows[worst[worst >= 0]]
-    # A slow step is put down to an origin only if that explains a good part of it.
-    worst = worst[~steps.slow[ledger.slot[worst]] | (4 * unusual[worst] >= steps.excess_ns[ledger.slot[worst]])]
-    step_origins = dict(zip(ledger.slot[worst].tolist(), ledger.origin[worst].tolist(), strict=True))
-    rows = rows[~lasting[who[rows]]]
-    pattern = _pattern(ledger.slot[rows], who[rows] == named[0], lasting[named[0]], count) if len(named) else "none"
-    kept = bookings.take(np.isin(bookings.origin, origins[named]))
-    return Blame(comparison, transfers, path, kept, origins[named].tolist(), step_origins, pattern)
-
-
-def _lasting_origins(joined: Joined, comparison: Comparison, transfers: Transfers, step_ns: Array) -> Array:
-    """Those that are slow in most steps, on the critical path or not: equally slow ranks take turns on it."""
-    run, excess = joined.run, comparison.excess_ns
-    rows, meetings = np.flatnonzero(excess > 0), np.flatnonzero(transfers.excess_ns > 0)
-    segment = run.tables.nodes.segment[rows]
-    ledger = _Ledger.of(
-        np.concatenate([run.segment_member[segment], transfer_origins(transfers, meetings)]),
-        np.concatenate([run.segment_slot[segment], run.comm_slot[joined.meetings.last[meetings]]]),
-        np.concatenate([excess[rows].astype(np.int64), transfers.excess_ns[meetings]]),
+    lasting = np.union1d(slow_devices, _slow_in_most_steps(joined, comparison, transfers, usual))
+    lasts = np.isin(bookings.origin, lasting)
+    if bookings.cost_ns[~lasts & ~steps.slow[bookings.slot]].sum() > bookings.cost_ns[lasts].sum():
+        lasts &= np.isin(bookings.origin, slow_devices)  # where delays wander, some ranks are hit often by chance
+    # Beside lasting origins, only those that matter; and none of them if together they hardly do.
+    cost = _cost_of_origin(bookings)
+    lasts &= (20 * cost >= cost[lasts].max(initial=0)) & (bookings.cost_ns[lasts].sum() >= _LASTING_SHARE * usual.sum())
+    passing = _passing(bookings, ~lasts, steps, usual)
+    kept = bookings.take(lasts | passing)
+    own_excess = _own_excess(joined, comparison, slow_devices, kept)
+    ranked = Bookings.concat(
+        [own_excess, kept.take(~((kept.cause == COMPUTE) & np.isin(kept.origin, own_excess.origin)))]
     )
-    slow = (ledger.slot >= 0) & (ledger.cost_ns >= _LASTING_SHARE * np.append(step_ns, 0)[ledger.slot])
-    origins, steps = np.unique(ledger.origin[slow], return_counts=True)
-    lasting: Array = origins[steps >= _MOST_STEPS * np.count_nonzero(step_ns)]
+    origins = list(dict.fromkeys(ranked.origin[np.argsort(-_cost_of_origin(ranked), kind="stable")].tolist()))
+    is_fixed = bool(origins) and origins[0] in np.union1d(bookings.origin[lasts], own_excess.origin)
+    pattern: Pattern = "fixed" if is_fixed else _pattern(bookings.take(passing), int(np.count_nonzero(usual)))
+    return Blame(comparison, transfers, path, kept, own_excess, origins, _step_origins(kept, lasting, steps), pattern)
+
+
+def _cost_of_origin(bookings: Bookings) -> Array:
+    ids, count = group_ids(bookings.origin)
+    cost: Array = sum_by(ids, bookings.cost_ns, count)[ids]
+    return cost
+
+
+def _slow_in_most_steps(joined: Joined, comparison: Comparison, transfers: Transfers, step_ns: Array) -> Array:
+    """On the critical path or not, since equally slow ranks take turns on it."""
+    run, excess, steps = joined.run, comparison.excess_ns, np.count_nonzero(step_ns)
+    by_segment = sum_by(run.tables.nodes.segment, excess, len(run.tables.segments)).astype(np.int64)
+    rows, meetings = np.flatnonzero(run.segment_slot >= 0), np.flatnonzero(transfers.excess_ns > 0)
+    # Where every rank has its turn within a step, none is slower than the rest.
+    by_segment = (
+        by_segment[rows] - median_by(run.segment_slot[rows], by_segment[rows], run.slots)[run.segment_slot[rows]]
+    )
+    ledger = _Ledger.of(
+        np.concatenate([run.segment_member[rows], transfer_origins(transfers, meetings)]),
+        np.concatenate([run.segment_slot[rows], run.comm_slot[joined.meetings.last[meetings]]]),
+        np.concatenate([by_segment, transfers.excess_ns[meetings]]),
+    )
+    slow = (ledger.slot >= 0) & (ledger.cost_ns > _LASTING_SHARE * np.append(step_ns, 0)[ledger.slot])
+    origins, hits = np.unique(ledger.origin[slow], return_counts=True)
+    lasting: Array = origins[(hits >= _MOST_STEPS * steps) & (steps >= LEAST_LIKE_STEPS)]
     return lasting
 
 
-def _pattern(slot: Array, is_worst: Array, worst_lasts: bool, steps: int) -> Pattern:
-    """That of the worst origin, given the steps that the origins which do not last were felt in."""
-    hit = len(distinct(slot))
-    if worst_lasts:
-        return "fixed"
-    if steps < _LEAST_STEPS:
-        return "fixed" if is_worst.mean() >= 0.5 else "rotating"
-    if hit <= max(1, _FEW_STEPS * steps):
-        return "one_off"
-    return "fixed" if np.count_nonzero(is_worst) >= _MOST_STEPS * hit else "rotating"
+def _passing(bookings: Bookings, chosen: Array, steps: StepTimes, step_ns: Array) -> Array:
+    """Delays that come and go count where they made a step slow, or where they add up over the run."""
+    ids, count = group_ids(bookings.origin, bookings.slot)
+    share = sum_by(ids, bookings.cost_ns * chosen, count)[ids] / np.maximum(step_ns[bookings.slot], 1)
+    # Hosts and networks jitter more than kernels, so it takes twice as much of theirs.
+    weight = np.where(bookings.cause < HOST, 1, 0.5)
+    adds_up = (bookings.cost_ns * weight)[chosen].sum() >= _PASSING_SHARE * step_ns.sum()
+    if np.count_nonzero(step_ns) < LEAST_LIKE_STEPS:
+        # No step can be called slow, and one "step" may be a whole run, so a single long stall is enough.
+        is_stall = bookings.cost_ns >= _LASTING_SHARE * step_ns[bookings.slot]
+        notable = (share * weight >= _LASTING_SHARE) | (sum_by(ids, is_stall, count)[ids] > 0)
+    else:
+        notable = steps.slow[bookings.slot] & (share >= _PASSING_SHARE)
+    passing: Array = chosen & (notable | (adds_up & (10 * share >= share.max(initial=0))))
+    return passing
 
 
-def describe_origin(joined: Joined, bookings: Bookings) -> Culprit:
-    """From the bookings of one origin. Its saving and evidence are added later."""
-    run, origin = joined.run, int(bookings.origin[0])
-    cause = CAUSES[int(np.argmax(sum_by(bookings.cause, bookings.cost_ns, len(CAUSES))))]
-    by_step = sum_by(bookings.slot, bookings.cost_ns, run.slots)
-    steps = [run.step_number(slot) for slot in np.flatnonzero(10 * by_step >= by_step.max()).tolist()]
-    cost = int(bookings.cost_ns.sum())
-    if origin >= 0:
-        return Culprit(rank=int(run.ranks[origin]), cost_ns=cost, cause=cause, host=run.hosts.at(origin), steps=steps)
-    events = joined.members_of(int(bookings.meeting[np.argmax(bookings.cost_ns)]))
-    members, group = run.comm_member[events], joined.matching.group[events[0]]
-    suspects, hosts = run.ranks[members].tolist(), set(run.hosts[members].tolist())
-    if cause == "unknown":
-        listed = joined.matching.membership.groups[group].ranks if group >= 0 else ()
-        peers = run.tables.comms.peer[events]
-        present = set(suspects)
-        suspects, hosts = [r for r in (peers[peers >= 0].tolist() or listed) if r not in present], {None}
-    host = hosts.pop() if len(hosts) == 1 else None
-    suspects = sorted(suspects)[:_MOST_SUSPECTS]
-    return Culprit(
-        rank=None,
-        cost_ns=cost,
-        cause=cause,
-        host=host,
-        group=joined.groups.at(events[0]),
-        suspects=suspects,
-        steps=steps,
-    )
-
-
-def common_ground(joined: Joined, origins: list[int]) -> str | None:
-    """The host or pipeline stage that several culprits share, where not every rank does."""
-    run, members = joined.run, np.array([origin for origin in origins if origin >= 0], np.int64)
-    if len(members) < 2:
-        return None
-    shared = []
-    hosts = run.hosts.codes
-    if hosts[members[0]] >= 0 and np.all(hosts[members] == hosts[members[0]]) and np.any(hosts != hosts[members[0]]):
-        shared.append(f"host {run.hosts.at(members[0])}")
-    stage = _stages(joined)
-    if stage is not None and np.all(stage[members] == stage[members[0]]) and np.any(stage != stage[members[0]]):
-        shared.append("a pipeline stage")
-    return " and ".join(shared) or None
-
-
-def _stages(joined: Joined) -> Array | None:
-    """By member, a number that ranks of one stage share: its place in its pipeline group, or its order of calls."""
+def _own_excess(joined: Joined, comparison: Comparison, slow_devices: Array, named: Bookings) -> Bookings:
+    """A device nearly as slow as the worst is never waited for, yet would set the pace once that one is fixed."""
     run = joined.run
-    piped = joined.roles.test("pp".__eq__) & joined.is_pair
-    if not piped.any():
-        return None
-    stage = np.full(len(run.ranks), -1, np.int64)
-    groups = [joined.matching.membership.groups[index] for index in distinct(joined.matching.group[piped]).tolist()]
-    for group in groups:
-        if len(group.ranks) > 1:
-            members = recorded_members(run, group.ranks)
-            stage[members] = [group.ranks.index(rank) for rank in run.ranks[members].tolist()]
-    if (
-        np.all(stage >= 0)
-        and count_by(np.concatenate([recorded_members(run, g.ranks) for g in groups if g.ranks]), 1).max() == 1
-    ):
-        return stage
-    last = run.segment_slot == run.comm_slot[piped].max()
-    return sum_by(run.segment_member[last], run.segment_program[last], len(run.ranks))
+    rows = np.flatnonzero(comparison.compute_ns > 0)
+    segment = run.tables.nodes.segment[rows]
+    member, slot = run.segment_member[segment].astype(np.int64), run.segment_slot[segment]
+    cost = comparison.compute_ns[rows].astype(np.int64)
+    own = Bookings(member, np.full(len(rows), COMPUTE), cost, slot, rows, np.full(len(rows), NONE))
+    own = own.take(np.isin(member, slow_devices) & (slot >= 0))
+    total, is_named = _cost_of_origin(own), np.isin(own.origin, named.origin)
+    return own.take(is_named | (is_named.any() & (total >= _LEAST_MASKED_SHARE * total[is_named].max(initial=0))))
+
+
+def _step_origins(bookings: Bookings, lasting: Array, steps: StepTimes) -> dict[int, tuple[int, int]]:
+    ledger, slots = _Ledger.of(bookings.origin, bookings.slot, bookings.cost_ns), len(steps.slow)
+    who, count = group_ids(ledger.origin)
+    # In a slow step, what an origin always costs explains nothing.
+    always = np.isin(ledger.origin, lasting) * median_by(who, ledger.cost_ns, count)[who]
+    telling = ledger.cost_ns - always * steps.slow[ledger.slot]
+    worst = argmin_by(ledger.slot, -telling, slots)
+    worst = worst[worst >= 0]
+    worst = worst[~steps.slow[ledger.slot[worst]] | (4 * telling[worst] >= steps.excess_ns[ledger.slot[worst]])]
+    found = {int(ledger.slot[row]): (int(ledger.origin[row]), int(ledger.slot[row])) for row in worst}
+    for row in worst:
+        # Ranks outside a step's last collective feel its delay only in the next step.
+        slot = int(ledger.slot[row])
+        unfelt = ledger.cost_ns[row] - always[row] - steps.excess_ns[slot]
+        if slot + 1 < slots and steps.slow[slot + 1] and 2 * unfelt >= steps.excess_ns[slot + 1]:
+            found.setdefault(slot + 1, found[slot])
+    return found
+
+
+def _pattern(passing: Bookings, steps: int) -> Pattern:
+    """Where the worst origin does not last."""
+    if not len(passing):
+        return "none"
+    cost = _cost_of_origin(passing)
+    is_worst = passing.origin == passing.origin[np.argmax(cost)]
+    if steps < LEAST_LIKE_STEPS:  # so go by the single delays
+        if np.sort(passing.cost_ns)[-2:].sum() >= 0.8 * passing.cost_ns.sum():
+            return "one_off"
+        return "fixed" if cost.max() >= _MOST_STEPS * passing.cost_ns.sum() else "rotating"
+    hit = len(distinct(passing.slot))
+    if hit <= _FEW_STEPS * steps:
+        return "one_off"
+    leads = len(distinct(passing.slot[is_worst])) >= _MOST_STEPS * hit and 2 * cost.max() > passing.cost_ns.sum()
+    return "fixed" if leads else "rotating"

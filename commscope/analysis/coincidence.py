@@ -23,7 +23,7 @@ from commscope.arrays import (
 )
 from commscope.vocabulary import POINT_TO_POINT, RECV, SEND
 
-_JITTER_NS = 30_000  # the ends of one collective on real devices are about this far apart at most
+JITTER_NS = 30_000  # the ends of one collective on real devices are about this far apart at most
 _EXACT_NS = 5000
 
 
@@ -50,7 +50,7 @@ def match_by_ends(
     valid = ((size > 1) & (distinct == size))[cluster] & (~is_pair | paired[cluster])
 
     inferred = membership.group[rows[own]] < 0
-    tight = (spread <= np.maximum(_JITTER_NS, min_by(cluster, duration, count) // 4))[cluster]
+    tight = (spread <= np.maximum(JITTER_NS, min_by(cluster, duration, count) // 4))[cluster]
     valid &= tight | ~(inferred | (group == membership.assumed))
     valid &= ~inferred | is_pair | (size[cluster] == membership.recorded[group])
     arrivals = max_by(cluster, end - duration, count) - min_by(cluster, end - duration, count)

@@ -149,7 +149,12 @@ def _dependencies(work: Work, is_comm: Array, order: _Order, by_launch: Array) -
     # With no launches, what a queued collective needed is unknown, except that the last in the queue needs it all.
     queue_goes_on = np.zeros(len(events) + 1, bool)
     queue_goes_on[previous[is_comm & (starts - ends[previous] < _LAUNCH_LATENCY_NS)]] = True
-    real = is_comm & (order.has_launches | ~queue_goes_on[:-1]) & (events.timeline[fed] == events.timeline) & (done[fed] <= starts)
+    real = (
+        is_comm
+        & (order.has_launches | ~queue_goes_on[:-1])
+        & (events.timeline[fed] == events.timeline)
+        & (done[fed] <= starts)
+    )
     fed = np.where(real & (fed != previous), fed, NONE)
 
     # What was launched later merely happened to end first, unless nothing else accounts for the time.

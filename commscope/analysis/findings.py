@@ -92,6 +92,12 @@ def _matters(document: Document, ns: float | None, share: float) -> bool:
     return bool(ns and ns >= share * (document.summary.window_ns or document.summary.comm_ns or 0))
 
 
+def _delay_ns(document: Document) -> int:
+    """What all culprits cost together, with a rank that another masks left out."""
+    unranked = sum(culprit.cost_ns for culprit in document.stragglers.culprits if culprit.rank is None)
+    return unranked + sum(rank.delay_caused_ns or 0 for rank in document.ranks)
+
+
 def _stragglers(document: Document) -> Iterator[Finding]:
     """Culprits that take turns, or that have a host or a stage in common, are one problem and one finding."""
     stragglers = document.stragglers
@@ -103,7 +109,7 @@ def _stragglers(document: Document) -> Iterator[Finding]:
                 code="straggler", message=message, cost_ns=culprit.cost_ns, next_step=NEXT_STEPS[culprit.cause]
             )
         return
-    cost = max(sum(c.cost_ns for c in culprits), sum(rank.delay_caused_ns or 0 for rank in document.ranks))
+    cost = _delay_ns(document)
     worst, ranks = culprits[0], [c.rank for c in culprits if c.rank is not None]
     who = (ranks_phrase(ranks) if ranks else "several routes") + (
         f", which share {stragglers.shared}," if stragglers.shared else ""
@@ -111,7 +117,7 @@ def _stragglers(document: Document) -> Iterator[Finding]:
     verb = "take turns holding up the others, for" if stragglers.pattern == "rotating" else "cost"
     message = sentence(f"{who} {verb} {_at_stake(document, cost)}")
     message += " " + sentence(f"the worst is {culprit_name(worst)}: {cause_phrase(worst)}")
-    saving = next((row.saving_ns for row in document.what_if if row.scenario == "culprits"), None)
+    saving = _joint_saving_ns(document)
     message += f" Fixing them all saves {duration(saving)}." if saving else ""
     is_imbalance = worst.cause == "compute" and "host" not in (stragglers.shared or "")
     advice = (
@@ -129,8 +135,17 @@ def _straggler_message(document: Document, culprit: Culprit) -> str:
     )
     if culprit.saving_ns is None:
         return message
-    behind = ", since other delays would take its place" if 2 * culprit.saving_ns < culprit.cost_ns else ""
-    return f"{message} Fixing it saves {duration(max(culprit.saving_ns, 0))}{behind}."
+    message += f" Fixing it saves {duration(max(culprit.saving_ns, 0))}"
+    if 2 * culprit.saving_ns >= culprit.cost_ns:
+        return f"{message}."
+    together = _joint_saving_ns(document)
+    if together and together > 2 * culprit.saving_ns:
+        return f"{message} alone, and fixing all culprits {duration(together)}."
+    return f"{message}, since other delays would take its place."
+
+
+def _joint_saving_ns(document: Document) -> int | None:
+    return next((row.saving_ns for row in document.what_if if row.scenario == "culprits"), None)
 
 
 def _slow_steps(document: Document) -> Iterator[Finding]:
@@ -222,7 +237,7 @@ def _small_collectives(document: Document) -> Iterator[Finding]:
 def _remaining_time(document: Document, found: list[Finding]) -> list[Finding]:
     """Exposed and idle time, less what the findings above already account for."""
     summary, rest = document.summary, []
-    explained = sum(f.cost_ns or 0 for f in found if f.code == "straggler")
+    explained = _delay_ns(document)
     slow_transfers = sum(c.cost_ns for c in document.stragglers.culprits if c.cause in ("network", "unknown"))
     waits_explained = min(explained - slow_transfers, summary.exposed_wait_ns or 0)
     pipeline = next((a for a in (document.topology.axes if document.topology else ()) if a.name == "pp"), None)

@@ -8,8 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from commscope.analysis import views
-from commscope.analysis.blame import MOST_CULPRITS, Blame, describe_origin
+from commscope.analysis.blame import Blame
 from commscope.analysis.critical_path import Bookings
+from commscope.analysis.culprits import describe_origin
 from commscope.analysis.evidence import Closeup, Detail, Inquiry, answer, inquire_about, transfer_evidence
 from commscope.analysis.joined import Joined
 from commscope.analysis.postmortem import Draft, with_verdict
@@ -21,6 +22,7 @@ from commscope.scenarios import Scenario
 from commscope.schema import Culprit, Postmortem, WhatIf
 from commscope.visuals import StepView
 
+_MOST_CULPRITS = 16
 _MOST_EXAMINED = 3  # culprits that get a saving and evidence
 
 
@@ -58,13 +60,14 @@ def hold_inquest(
     def open_case(blame: Blame, bookings: Bookings, slot: int | None) -> _Case:
         culprit, origin = describe_origin(joined, bookings), int(bookings.origin[0])
         key = f"rank={culprit.rank}" if slot is None and origin >= 0 else f"{origin} in {slot}"
-        replays[key] = changes.fixed(blame, [origin], slot)
+        if joined.mostly_matched:
+            replays[key] = changes.fixed(blame, [origin], slot)
         return _Case(culprit, bookings, inquire_about(joined, blame, bookings, culprit.cause), key)
 
-    booked = [blame.bookings.take(blame.bookings.origin == o) for o in blame.origins[:MOST_CULPRITS]] if blame else []
+    booked = [blame.bookings_of(origin) for origin in blame.origins[:_MOST_CULPRITS]] if blame else []
     cases = [open_case(blame, bookings, None) for bookings in booked[:_MOST_EXAMINED] if blame]
     step_cases = [
-        open_case(blame, d.bookings, d.postmortem.step_index) if blame and d.bookings else None for d in drafts
+        open_case(blame, d.bookings, int(d.bookings.slot[0])) if blame and d.bookings else None for d in drafts
     ]
     savings, error_ns = _replay(joined, changes, replays)
 
@@ -99,7 +102,7 @@ def hold_inquest(
         ],
         postmortems=[with_verdict(postmortem, len(run.ranks)) for postmortem in postmortems],
         what_if=[changes.record(scenario, savings.get(str(scenario))) for scenario in scenarios],
-        slowdown=ratio(replayed, replayed - savings["level"]) if "level" in savings else None,
+        slowdown=ratio(replayed, replayed - max(savings["level"], 0)) if "level" in savings else None,
         replay_error=None if error_ns is None else ratio(abs(error_ns), run.window_ns),
         views=[views.step_view(joined, closeup, lanes, slot, meetings, typical) for slot, meetings, typical in shown],
     )

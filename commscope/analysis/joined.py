@@ -13,7 +13,7 @@ from commscope.analysis.run import Run
 from commscope.analysis.waits import Meetings, Waits, split_waits
 from commscope.arrays import NONE, Array
 from commscope.columns import Labels
-from commscope.vocabulary import POINT_TO_POINT, RECV, SEND, parallel_role
+from commscope.vocabulary import P2P, POINT_TO_POINT, RECV, SEND, parallel_role
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,20 @@ class Joined:
         comm = np.full(len(self.run.tables.nodes), NONE, np.int32)
         comm[self.run.tables.places.node] = np.arange(len(self.run.tables.comms))
         return comm
+
+    @cached_property
+    def mostly_matched(self) -> bool:
+        """If not, waits pass for transfers, and a replay cannot say what fixing a rank would save."""
+        run, meeting = self.run, self.waits.meeting
+        lost = (
+            ~self.waits.matched
+            & ~self.meetings.complete[meeting]
+            & (self.matching.group < 0 if run.lacks_ranks else True)
+        )
+        exposed = run.tables.places.exposed_ns
+        return bool(
+            5 * exposed[lost & (run.tables.comms.direction != P2P)].sum(dtype=float) <= exposed.sum(dtype=float)
+        )
 
     def members_of(self, meeting: int) -> Array:
         """The communication events of one meeting."""

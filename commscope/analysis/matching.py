@@ -5,12 +5,14 @@ A match by order must also be possible in time. What cannot be matched is left a
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from commscope.analysis.clocks import Clocks, fit_clocks
-from commscope.analysis.coincidence import match_by_ends
+from commscope.analysis.coincidence import JITTER_NS, match_by_ends
 from commscope.analysis.membership import Membership, resolve_groups
 from commscope.analysis.run import Run
 from commscope.arrays import NONE, Array, count_by, distinct, group_ids, max_by, min_by, ordinals, sum_by
@@ -18,6 +20,7 @@ from commscope.vocabulary import ALL_TO_ALL, BARRIER, OPS, P2P, POINT_TO_POINT, 
 
 _CLOCK_TOLERANCE_NS = 50_000
 _MOST_CLOCK_ERROR_NS = 1_000_000
+_MOST_GUESSES, _MOST_CAPTURES_APART = 5, 16
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,10 @@ class _Matcher:
         self.accept(rows[agreed], key[agreed], count)
         self.eligible[rows] = False
 
-    def queues(self) -> tuple[Array, Array]:
+    def queues(self, groups: Array) -> tuple[Array, Array]:
         """The rows that can be matched by order, and the queue of each: one for each step, group and kind."""
-        rows = np.flatnonzero(self.eligible & (self.group >= 0))
-        op, group, rank = self.comms.op[rows], self.group[rows], self.run.ranks[self.run.comm_member[rows]]
+        rows = np.flatnonzero(self.eligible & (groups >= 0))
+        op, group, rank = self.comms.op[rows], groups[rows], self.run.ranks[self.run.comm_member[rows]]
         rank_sums = np.array([sum(g.ranks) if len(g.ranks) == 2 else NONE for g in self.membership.groups])[group]
         peer = np.where(
             self.comms.peer[rows] >= 0, self.comms.peer[rows], np.where(rank_sums >= 0, rank_sums - rank, NONE)
@@ -74,7 +77,7 @@ class _Matcher:
         is_pair = self.is_pair[rows]
         sender = np.select([op == SEND, op == RECV, is_pair], [rank, peer, np.minimum(rank, peer)], NONE)
         receiver = np.where(is_pair, rank + peer - sender, NONE)
-        capture = np.array([timeline.capture for timeline in self.run.identity.timelines])[self.comms.timeline[rows]]
+        capture = self.run.timeline_capture[self.comms.timeline[rows]]
         slot = np.where(self.run.comm_slot[rows] >= 0, self.run.comm_slot[rows], -1 - capture)
         queue, _ = group_ids(group, slot, self.sameness(rows), op == SEND_RECV, sender, receiver)
         usable = ~is_pair | (peer >= 0)
@@ -82,7 +85,7 @@ class _Matcher:
 
     def by_order(self) -> Array:
         """Only where every member has as many in the queue: one missing event would shift all later ones."""
-        rows, queue = self.queues()
+        rows, queue = self.queues(self.group)
         member, queues = self.run.comm_member[rows], int(queue.max(initial=NONE)) + 1
         own, count = group_ids(queue, member)
         length = count_by(own, count)[own]
@@ -90,7 +93,7 @@ class _Matcher:
         self.accept(rows[even], *group_ids(queue[even], ordinals(own[even])))
         return rows[self.match[rows] >= 0]
 
-    def drop_impossible(self, rows: Array, clocks: Clocks) -> bool:
+    def drop_impossible(self, rows: Array, clocks: Clocks) -> None:
         """Nobody leaves a synchronising collective before all have arrived."""
         rows = rows[self.comms.op[rows] <= BARRIER]
         ids, count = group_ids(self.match[rows])
@@ -101,16 +104,18 @@ class _Matcher:
             3 * max_by(ids, clocks.error_ns[member], count), _MOST_CLOCK_ERROR_NS
         )
         bad = (max_by(ids, start, count) > first_end + tolerance)[ids]
-        # An assumed group may be several siblings. Then its ends do not coincide, and none of it can be trusted.
+        # An assumed group may be several siblings. Then it ends about as far apart as it starts.
         assumed = self.group[rows] == self.membership.assumed
         spread = max_by(ids, start + duration, count) - first_end
-        bad |= assumed & (spread > _CLOCK_TOLERANCE_NS + min_by(ids, duration, count) // 2)[ids]
-        mostly_bad = 2 * sum_by(op[assumed], bad[assumed], len(OPS)) > count_by(op[assumed], len(OPS))
-        self.match[rows[bad | (assumed & mostly_bad[op])]] = NONE
-        self.eligible &= ~((self.group == self.membership.assumed) & mostly_bad[self.comms.op])
-        return bool(bad.any())
+        arrivals = max_by(ids, start, count) - min_by(ids, start, count)
+        loose = spread > np.maximum(np.maximum(arrivals // 4, min_by(ids, duration, count) // 20), JITTER_NS)
+        bad |= assumed & loose[ids]
+        doubtful = 4 * sum_by(op[assumed], bad[assumed], len(OPS)) > count_by(op[assumed], len(OPS))
+        self.match[rows[bad | (assumed & doubtful[op])]] = NONE
+        self.eligible &= ~((self.group == self.membership.assumed) & doubtful[self.comms.op])
 
-    def by_ends(self, clocks: Clocks) -> bool:
+    def by_ends(self, clocks: Clocks, guesses: Sequence[Array]) -> bool:
+        """`guesses` are ways of giving each event a group, from which to propose clock offsets."""
         rows = np.flatnonzero(self.eligible & (self.match < 0))
         if not len(rows):
             return False
@@ -118,9 +123,9 @@ class _Matcher:
         found, group, spread = match_by_ends(self.run, self.membership, rows, sameness, clocks)
         if np.any(clocks.island != clocks.island[0]) and 2 * np.count_nonzero(found >= 0) < len(rows):
             # The clocks may be far apart, with nothing matched yet to tie them. Counting from either end of
-            # the uneven queues proposes offsets; one that makes the ends coincide is taken.
-            for from_end in (False, True):
-                other = match_by_ends(self.run, self.membership, rows, sameness, self.tentative_clocks(from_end))
+            # the queues proposes offsets; one that makes the ends coincide is taken.
+            for guess, from_end in product(guesses, (False, True)):
+                other = match_by_ends(self.run, self.membership, rows, sameness, self.tentative_clocks(guess, from_end))
                 matched, best = np.count_nonzero(other[0] >= 0), np.count_nonzero(found >= 0)
                 if len(distinct(other[0])) > 3 and other[2] < _CLOCK_TOLERANCE_NS and matched >= best:
                     found, group, spread = other if matched > best or other[2] < spread else (found, group, spread)
@@ -129,22 +134,40 @@ class _Matcher:
         self.group[matched_rows] = group[found >= 0]
         return bool(len(matched_rows))
 
-    def tentative_clocks(self, from_end: bool) -> Clocks:
-        rows, queue = self.queues()
+    def tentative_clocks(self, group: Array, from_end: bool) -> Clocks:
+        rows, queue = self.queues(group)
         loose = np.flatnonzero(self.match[rows] < 0)[:: -1 if from_end else 1]
         rows, queue, kept = rows[loose], queue[loose], self.match.copy()
         self.accept(rows, *group_ids(queue, ordinals(queue, self.run.comm_member[rows])))
         tentative, self.match = self.match, kept
         return fit_clocks(self.run, tentative)
 
+    def candidate_guesses(self) -> list[Array]:
+        """Events of no known group all in their rank's first candidate, then all in its second, and so on."""
+        member, group = self.membership.candidate_member, self.membership.candidate_group
+        choice, guesses = ordinals(member), []
+        for index in range(min(int(choice.max(initial=NONE)) + 1, _MOST_GUESSES)):
+            by_member = np.full(len(self.run.ranks), NONE, np.int32)
+            by_member[member[choice == index]] = group[choice == index]
+            guesses.append(np.where(self.group >= 0, self.group, by_member[self.run.comm_member]))
+        return guesses
+
+    def drop_impossible_in_each_capture(self, rows: Array) -> None:
+        """Clocks may have been reset between captures."""
+        capture = self.run.timeline_capture[self.comms.timeline]
+        batch = np.minimum(capture, _MOST_CAPTURES_APART)
+        for number in distinct(batch[rows]).tolist():
+            own = fit_clocks(self.run, np.where(batch == number, self.match, NONE))
+            self.drop_impossible(rows[(batch[rows] == number) & (self.match[rows] >= 0)], own)
+
 
 def match_collectives(run: Run) -> Matching:
     matcher = _Matcher(run)
     matcher.by_sequence()
-    by_order = matcher.by_order()
+    matcher.drop_impossible_in_each_capture(matcher.by_order())
     clocks = fit_clocks(run, matcher.match)
-    if matcher.drop_impossible(by_order, clocks):
+    if matcher.by_ends(clocks, [matcher.group]):
         clocks = fit_clocks(run, matcher.match)
-    if matcher.by_ends(clocks):
+    if np.any(matcher.group < 0) and matcher.by_ends(clocks, matcher.candidate_guesses()):
         clocks = fit_clocks(run, matcher.match)
     return Matching(matcher.match, matcher.group, matcher.membership, clocks)

@@ -18,6 +18,7 @@ from commscope.arrays import (
     median_by,
     min_by,
     ordinals,
+    percentile,
     percentiles_by,
     sum_by,
 )
@@ -26,6 +27,7 @@ from commscope.columns import Columns
 # An excess counts if it is past both the noise and a least share of the like work. Past the most share it always does.
 _LEAST_SHARE, _LEAST_IDLE_SHARE, MOST_SHARE = 0.04, 0.10, 0.30
 _LEAST_NS = 10_000
+_LEAST_STRETCHES = 6
 _PPM = 1_000_000
 _MOST_NOISE_SAMPLES = 500_000
 
@@ -56,7 +58,8 @@ def sigmas(comparisons: int) -> float:
     return float(np.sqrt(2 * np.log(max(comparisons, 2))) + 1)
 
 
-def compare_with_peers(run: Run) -> Comparison:
+def compare_with_peers(run: Run) -> tuple[Comparison, Array]:
+    """And the members that compute slowly throughout."""
     nodes = run.tables.nodes
     stretch, count = _stretches(nodes)
     like, classes, kind = _like_stretches(run, stretch, count)
@@ -78,6 +81,11 @@ def compare_with_peers(run: Run) -> Comparison:
         over, whole = (total - usual[like]).astype(np.float32), np.maximum(total, 1).astype(np.float32)
         scale, least = (usual_so_far, _LEAST_IDLE_SHARE) if measure == "idle" else (usual, _LEAST_SHARE)
         counted = noise.stands_out(over, scale.astype(np.float32)[like], least)
+        if measure == "compute":
+            slow_devices = _slow_devices(
+                member, over, usual.astype(np.float32)[like] * (sizes > 1)[like], len(run.ranks)
+            )
+            counted |= slow_devices[member] & (over > 0)
         within, before = within.astype(np.float32), np.asarray(before, np.float32)
         excesses.append((over * counted / whole)[stretch] * (within + before))
         for own, gap, change in (
@@ -88,7 +96,20 @@ def compare_with_peers(run: Run) -> Comparison:
             own += share * within
             gap += share * before
     node_like = np.where((sizes > 1)[like], like, NONE)[stretch]
-    return Comparison(node_like, excesses[0], excesses[1], excesses[2], levelled, levelled_gap, fixed, fixed_gap)
+    comparison = Comparison(node_like, excesses[0], excesses[1], excesses[2], levelled, levelled_gap, fixed, fixed_gap)
+    return comparison, np.flatnonzero(slow_devices)
+
+
+def _slow_devices(member: Array, over_ns: Array, usual_ns: Array, count: int) -> Array:
+    """By member. An excess that noise hides in each stretch stands out in their sum, if it is steady."""
+    rows = np.flatnonzero(usual_ns > 0)
+    member, over_ns, usual_ns = member[rows], over_ns[rows], usual_ns[rows]
+    total, samples = np.maximum(sum_by(member, usual_ns, count), 1), count_by(member, count)
+    share = sum_by(member, over_ns, count) / total
+    error = np.sqrt(sum_by(member, (over_ns - share[member] * usual_ns) ** 2, count)) / total
+    lead = share - (percentile(share[samples > 0], 50) if len(rows) else 0)
+    slow: Array = (samples >= _LEAST_STRETCHES) & (lead > np.maximum(_LEAST_SHARE, sigmas(count) * error))
+    return slow
 
 
 def _stretches(nodes: Nodes) -> tuple[Array, int]:

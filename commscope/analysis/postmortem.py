@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from commscope.analysis.blame import Blame, describe_origin
+from commscope.analysis.blame import Blame
 from commscope.analysis.critical_path import Bookings
+from commscope.analysis.culprits import describe_origin
 from commscope.analysis.evidence import Inquiry
 from commscope.analysis.joined import Joined
 from commscope.analysis.slow_steps import StepTimes
@@ -68,9 +69,8 @@ def draft_postmortem(
     ranks, inquiry = _grown_ranks(joined, slot, typical, buckets) if typical not in (-1, slot) else ([], None)
     bookings, meetings = None, []
     if blame and slot in blame.step_origins:
-        bookings = blame.bookings.take(
-            (blame.bookings.origin == blame.step_origins[slot]) & (blame.bookings.slot == slot)
-        )
+        origin, booked = blame.step_origins[slot]
+        bookings = blame.bookings.take((blame.bookings.origin == origin) & (blame.bookings.slot == booked))
         meetings = _chain(joined, blame, bookings, slot)
     postmortem = Postmortem(
         step=step.step,
@@ -186,9 +186,9 @@ def with_verdict(postmortem: Postmortem, ranks: int) -> Postmortem:
     else:
         parts = [f"{took} against a typical {duration(typical)}, so it does not count as slow"]
     if culprit:
-        parts.append(
-            f"{culprit_name(culprit)} held up the others by {duration(culprit.cost_ns)}: {cause_phrase(culprit)}"
-        )
+        earlier = "" if postmortem.step in culprit.steps else f" at the end of step {culprit.steps[0]}"
+        delay = f"held up the others by {duration(culprit.cost_ns)}{earlier}"
+        parts.append(f"{culprit_name(culprit)} {delay}: {cause_phrase(culprit)}")
         if culprit.saving_ns:
             parts.append(f"fixing that would save {duration(culprit.saving_ns)}")
     elif postmortem.slow:

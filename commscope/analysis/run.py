@@ -31,8 +31,22 @@ class Run:
         return distinct(self._timeline_ranks)
 
     @cached_property
+    def least_world_size(self) -> int:
+        """As stated, or else as the largest group and the holes among the ranks' numbers imply."""
+        traced, largest = self.identity.traced_ranks, int(self.tables.comms.group_size.max(initial=0))
+        return self.identity.world_size or max(max(traced) - min(traced) + 1, largest)
+
+    @cached_property
+    def lacks_ranks(self) -> bool:
+        return self.least_world_size > len(self.ranks)
+
+    @cached_property
     def timeline_member(self) -> Array:
         return np.searchsorted(self.ranks, self._timeline_ranks).astype(np.int32)
+
+    @cached_property
+    def timeline_capture(self) -> Array:
+        return np.array([timeline.capture for timeline in self.identity.timelines], np.int32)
 
     @cached_property
     def hosts(self) -> Labels:

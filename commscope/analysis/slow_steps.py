@@ -14,7 +14,7 @@ from commscope.steps import serving_phase
 
 # Noise alone passes a robust z-test in one short run of eight, so the excess must also matter.
 _LEAST_Z, _LEAST_EXCESS, _LEAST_EXCESS_NS = 3.5, 0.10, 50_000
-_LEAST_LIKE_STEPS = 3
+LEAST_LIKE_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,13 @@ class StepTimes:
         return excess
 
 
+def _level_shift(duration_ns: Array) -> int:
+    """The first of the steps that, to the end, are all much slower than all before. Those would pass for typical."""
+    before, after = np.maximum.accumulate(duration_ns)[:-1], np.minimum.accumulate(duration_ns[::-1])[-2::-1]
+    shifts = np.flatnonzero(after > (1 + 2 * _LEAST_EXCESS) * before) + 1
+    return int(shifts[shifts >= LEAST_LIKE_STEPS].min(initial=len(duration_ns)))
+
+
 def time_steps(joined: Joined) -> StepTimes:
     """Prefills are like others of the same length only. Without any compute recorded, a step spans its collectives."""
     run, segments = joined.run, joined.run.tables.segments
@@ -41,10 +48,11 @@ def time_steps(joined: Joined) -> StepTimes:
     duration = (sum_by(slot, segments.window_ns[counted], run.slots) + ranks // 2) // np.maximum(ranks, 1)
     phases = Labels.of(str(serving_phase(name or "")) for name in segments.marker[run.slot_segment].tolist())
     like, count = group_ids(np.where(duration > 0, phases.codes, -1 - np.arange(run.slots)))
-    median, peers = median_by(like, duration, count)[like], count_by(like, count)[like]
+    usual = np.arange(run.slots) < (_level_shift(duration) if count == 1 else run.slots)
+    median, peers = median_by(like[usual], duration[usual], count)[like], count_by(like, count)[like]
     excess = duration - median
-    sigma = 1.4826 * median_by(like, np.abs(excess), count)[like]
-    judged = peers >= _LEAST_LIKE_STEPS
+    sigma = 1.4826 * median_by(like[usual], np.abs(excess[usual]), count)[like]
+    judged = peers >= LEAST_LIKE_STEPS
     skewed, wait = start_skews_ns(joined)
     real = excess - sum_by(run.comm_slot[skewed] + 1, wait, run.slots + 1)[1:] // np.maximum(ranks, 1)
     slow = judged & (real > _LEAST_Z * sigma) & (real > np.maximum(_LEAST_EXCESS * median, _LEAST_EXCESS_NS))

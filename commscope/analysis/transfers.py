@@ -42,42 +42,56 @@ class Transfers(Columns):
 
 
 def compare_transfers(joined: Joined) -> Transfers:
-    run, meetings, comms = joined.run, joined.meetings, joined.run.tables.comms
+    meetings, comms = joined.meetings, joined.run.tables.comms
     count = len(meetings)
     lead = argmin_by(joined.waits.meeting, comms.op == RECV, count)
-    like, classes = _like_transfers(joined, lead)
+    kind, kinds = _like_transfers(joined, lead)
+    like, classes = group_ids(kind, meetings.hosts, meetings.complete)
     low, usual = (column[like] for column in percentiles_by(like, meetings.transfer_ns, classes, 16, 50))
+    # A group with members missing is measured against complete siblings, if any: the slowest, as its reach is unknown.
+    untraced, whole = _lacks_a_trace(joined), meetings.complete
+    sibling = max_by(kind[whole], usual[whole], kinds)[kind]
+    borrowed = untraced & (sibling >= 0)
+    low, usual = np.where(borrowed, sibling, low), np.where(borrowed, sibling, usual)
     # Noise is judged from the fast side, which slow links cannot reach.
     margin = np.clip(sigmas(count) * (usual - low), _LEAST_SHARE * usual, _MOST_SHARE * usual)
     excess = meetings.transfer_ns - usual
-    peers = count_by(like, classes)[like]
-    excess *= (excess > np.maximum(margin, _LEAST_NS)) & (
-        meetings.complete | (_lacks_a_trace(joined) & (peers >= _LEAST_LIKE_IF_INCOMPLETE))
-    )
+    judged = whole | borrowed | (untraced & (count_by(like, classes)[like] >= _LEAST_LIKE_IF_INCOMPLETE))
+    excess *= (excess > np.maximum(margin, _LEAST_NS)) & judged
 
-    is_pair, member = joined.is_pair[lead], run.comm_member
-    ends = (fold(joined.waits.meeting, member, count) * is_pair for fold in (min_by, max_by))
-    group = joined.matching.group[lead]
-    route, _ = group_ids(np.where(group >= 0, group, -1 - member[lead]), *ends)
-    blamed = _common_member(joined, route, (excess > 0) & meetings.complete)
+    route = _routes(joined, lead, untraced)
     has_siblings = (min_by(like, route, classes) != max_by(like, route, classes))[like]
-    return Transfers(usual, excess, has_siblings, route, blamed)
+    return Transfers(usual, excess, has_siblings, route, _common_member(joined, route, (excess > 0) & whole))
+
+
+def _routes(joined: Joined, lead: Array, untraced: Array) -> Array:
+    """All meetings that lack the same one rank are one route, since a delay in any of them is probably its doing."""
+    run, membership, member = joined.run, joined.matching.membership, joined.run.comm_member
+    group, is_pair = joined.matching.group[lead], joined.is_pair[lead]
+    absent = np.full(len(membership.groups) + 1, NONE)
+    traced = set(run.ranks.tolist())
+    for index in np.flatnonzero(membership.sizes - membership.recorded == 1).tolist():
+        absent[index] = min(set(membership.groups[index].ranks) - traced, default=NONE)
+    absent = np.where(untraced, np.where(is_pair, run.tables.comms.peer[lead], absent[group]), NONE)
+    ends = (fold(joined.waits.meeting, member, len(lead)) * is_pair for fold in (min_by, max_by))
+    keys = (np.where(group >= 0, group, -1 - member[lead]), *ends)
+    return group_ids(absent, *(key * (absent < 0) for key in keys))[0]
 
 
 def _lacks_a_trace(joined: Joined) -> Array:
-    """Whether a meeting's missing members may be ranks with no trace, as opposed to events that were not matched."""
-    run, membership, meetings = joined.run, joined.matching.membership, joined.meetings
-    group, world = joined.matching.group[meetings.last], run.identity.world_size
+    """Whether a meeting has members with no trace, as opposed to events that were not matched."""
+    membership, group = joined.matching.membership, joined.matching.group[joined.meetings.last]
     listed = (group >= 0) & (membership.sizes[group] > 0)
-    otherwise = world > len(run.ranks) if world else meetings.size > meetings.members
-    return np.where(listed, membership.recorded[group] < membership.sizes[group], otherwise)
+    lacking = np.where(listed, membership.recorded[group] < membership.sizes[group], joined.run.lacks_ranks)
+    untraced: Array = lacking & ~joined.meetings.complete
+    return untraced
 
 
 def _like_transfers(joined: Joined, lead: Array) -> tuple[Array, int]:
-    """The same operation, size, group size and reach. With no size, the same place in the same role's step."""
+    """The same operation, size and group size. With no size, the same place in the same role's step."""
     run, meetings, comms = joined.run, joined.meetings, joined.run.tables.comms
     signature = run.tables.nodes.signature[run.tables.places.node[lead]]
-    keys = [signature, meetings.size, meetings.bytes, meetings.hosts, meetings.complete, joined.roles.codes[lead]]
+    keys = [signature, meetings.size, meetings.bytes, joined.roles.codes[lead]]
     keys.append(comms.algorithm.codes[lead])
     unsized = meetings.bytes < 0
     if unsized.any():

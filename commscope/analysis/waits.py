@@ -66,7 +66,7 @@ def split_waits(run: Run, matching: Matching) -> tuple[Meetings, Waits]:
     size = np.where((size < 0) & assumed & (members > 1), run.identity.world_size or NONE, size)
     host = run.hosts.codes[run.comm_member]
     low, high = min_by(meeting, host, count), max_by(meeting, host, count)
-    complete = (members >= size) & ((members > 1) | (size == 1))
+    complete = np.where(size > 0, members >= size, (members > 1) & (not run.lacks_ranks))
     meetings = Meetings(
         last=last,
         members=members.astype(np.int32),

@@ -102,7 +102,7 @@ class Changes:
             return None
         if not scenario.needs_peers:
             return self.faster(self.chosen(scenario), np.inf if scenario.kind == "hide-comm" else scenario.factor)
-        if self.blame is None:
+        if self.blame is None or not self.joined.mostly_matched:
             return None
         if scenario.kind == "level":
             return self.levelled(self.blame)
@@ -116,7 +116,7 @@ class Changes:
         complete = self.joined.meetings.complete[self.joined.waits.meeting]
         if saving_ns is None:
             caveat = (
-                "It needs matched collectives on several ranks." if run.exposed_ranks else "It needs device timings."
+                "It needs most collectives matched across ranks." if run.exposed_ranks else "It needs device timings."
             )
         elif not scenario.needs_peers and 20 * transfers[~complete].sum() > transfers.sum():
             caveat = "At most: waiting for ranks with no trace counts as transfer here."

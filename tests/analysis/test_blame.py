@@ -93,6 +93,46 @@ def test_a_trail_that_ends_at_a_rank_with_no_trace_says_so(analyze):
     assert "no trace" in document.verdict
 
 
+def test_a_rank_with_no_trace_that_is_always_slow_shows_beside_complete_groups(analyze):
+    (culprit,) = analyze(SlowDevice(5, 1.5), ranks=[0, 1, 2, 3, 4, 6, 7]).stragglers.culprits
+    assert (culprit.rank, culprit.cause, culprit.suspects) == (None, "unknown", [5])
+
+
+def test_a_slow_rank_that_a_slower_one_masks_is_named_second(analyze):
+    document = analyze(SlowDevice(2, 2), SlowDevice(5, 1.6))
+    assert named(document) == [(2, "compute"), (5, "compute")] and document.ranks[5].delay_caused_ns == 0
+
+
+def test_a_slightly_slow_device_stands_out_of_the_noise_in_the_sum(analyze):
+    assert named(analyze(SlowDevice(5, 1.1), job=replace(JOB, noise=0.04))) == [(5, "compute")]
+
+
+def unmarked(stalls):
+    """Sixty rounds on four ranks with no step markers. `stalls` maps a round to the rank that idles first."""
+    rows, now = [], 0
+    for index in range(60):
+        end = now + 1100 + 3000 * (index in stalls)
+        for rank in range(4):
+            start = now + 3000 * (stalls.get(index) == rank)
+            rows += [compute(start, start + 1000, rank), comm(start + 1000, end, rank, group="g")]
+        now = end
+    return analyze_rows(rows).stragglers
+
+
+@pytest.mark.parametrize(
+    ("stalls", "pattern", "ranks"),
+    [
+        ({}, "none", set()),
+        ({30: 2}, "one_off", {2}),
+        (dict.fromkeys(range(5, 60, 5), 1), "fixed", {1}),
+        ({index: index % 4 for index in range(5, 60, 5)}, "rotating", {0, 1, 2, 3}),
+    ],
+)
+def test_a_run_with_no_steps_is_judged_by_its_single_delays(stalls, pattern, ranks):
+    stragglers = unmarked(stalls)
+    assert (stragglers.pattern, {culprit.rank for culprit in stragglers.culprits}) == (pattern, ranks)
+
+
 def test_one_rank_explains_what_one_rank_can_show(analyze):
     (postmortem,) = analyze(HostStall(0, 40 * MS, "DataLoader", steps=[3]), ranks=[0]).postmortems
     assert (postmortem.step, postmortem.culprit, postmortem.evidence[0].name) == (3, None, "DataLoader")
@@ -176,7 +216,13 @@ def test_a_scenario_that_the_run_cannot_have_is_refused(scenario):
 
 
 @pytest.mark.parametrize(
-    ("durations", "slow"), [([100, 101, 99, 100, 150], [4]), ([100, 100, 100, 100, 105], []), ([100, 200], [])]
+    ("durations", "slow"),
+    [
+        ([100, 101, 99, 100, 150], [4]),
+        ([100, 100, 100, 100, 105], []),
+        ([100, 200], []),
+        ([100] * 3 + [200] * 4, [3, 4, 5, 6]),
+    ],
 )
 def test_a_step_is_slow_only_by_a_robust_test_and_a_real_excess(durations, slow):
     rows = [compute(100 * sum(durations[:i]), 100 * sum(durations[: i + 1]), step=i) for i in range(len(durations))]

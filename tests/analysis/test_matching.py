@@ -108,7 +108,14 @@ def test_a_late_profiler_is_noted_and_not_blamed():
     assert "start_skew" in notes_of(document) and document.stragglers.culprits == []
 
 
+def test_unnamed_groups_are_found_across_hosts_whose_clocks_are_far_apart(tmp_path):
+    run = simulate(Job(tp=2, dp=4, ranks_per_host=4, overlap=False, clock_spread_ns=50_000_000))
+    run.write_kineto(tmp_path, collective_args=False)
+    assert [c.offset_ns for c in analyze_files(tmp_path).clocks] == pytest.approx(run.clock_offsets_ns, abs=10_000)
+
+
 def test_missing_ranks_are_counted():
+    assert notes_of(analyze_rows(lockstep([0], group="g", group_size=8)))["missing_ranks"].count == 6
     assert notes_of(analyze_rows(lockstep([0]), world_size=128))["missing_ranks"].count == 126
 
 
