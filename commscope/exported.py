@@ -55,7 +55,7 @@ def decode(text: str | bytes, label: str) -> Exported:
         numbers += [limit(group.ranks, default=0) for group in facts.groups for limit in (min, max)]
         if not all(number is not None and 0 <= number < 2**31 for number in numbers):
             raise ValueError("a rank is out of range")
-    except (ValueError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(label, f"has a damaged description of its run ({error}); export it again") from None
     facts.groups = [Group(group.name, compact_ranks(group.ranks), group.description) for group in facts.groups]
     return facts

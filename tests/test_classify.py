@@ -38,6 +38,7 @@ COMMUNICATION = {
     "void flashinfer::mixed_comm::allgather_kernel<8>()": "all_gather",
     "void tensorrt_llm::kernels::moe_comm::moeA2ACombineKernel<half>()": "all_to_all",
     "ulysses_a2a_kernel": "all_to_all",
+    "all_reduce.3": "all_reduce",
     "void userbuffers_fp16_sum_inplace_gpu_rr_rs_oop<8>(int)": "reduce_scatter",
     "void userbuffers_fp16_sum_inplace_gpu_mc_ag<8>(int)": "all_gather",
     "kuserbuffers_pushsendrecv(int*)": "send_recv",

@@ -12,12 +12,20 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def test_every_folder_of_source_is_in_the_wheel():
     listed = parse_toml((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    folders = {path.parent.relative_to(ROOT) for top in ("commscope", "parsers", "reports") for path in (ROOT / top).rglob("*.py")}
-    assert set(listed) == {".".join(("commscope", *folder.parts)).replace("commscope.commscope", "commscope") for folder in folders}
+    folders = {
+        path.parent.relative_to(ROOT)
+        for top in ("commscope", "parsers", "reports")
+        for path in (ROOT / top).rglob("*.py")
+    }
+    assert set(listed) == {
+        ".".join(("commscope", *folder.parts)).replace("commscope.commscope", "commscope") for folder in folders
+    }
 
 
 def test_the_readme_shows_what_the_sample_really_prints(samples, tmp_path):
-    printed = commscope("analyze", samples / "moe_8rank_simulated", cwd=tmp_path, env={"COLUMNS": "80", "PYTHONUTF8": "1"}).stdout
+    printed = commscope(
+        "analyze", samples / "moe_8rank_simulated", cwd=tmp_path, env={"COLUMNS": "80", "PYTHONUTF8": "1"}
+    ).stdout
     assert printed in (ROOT / "README.md").read_text(encoding="utf-8")
 
 

@@ -250,7 +250,8 @@ def _remaining_time(document: Document, found: list[Finding]) -> list[Finding]:
     waits = (summary.exposed_wait_ns or 0) if explained > slow_transfers else bubbles
     cost = (summary.exposed_comm_ns or 0) - waits - slow_transfers
     if _matters(document, cost, _WORTH_SAYING) and document.ops:
-        apart = "waiting for peers" if waits else "the slow transfers" if slow_transfers else ""
+        apart = "waiting for peers" if waits > bubbles else "pipeline bubbles" if bubbles else ""
+        apart = apart or ("what the culprits cost" if slow_transfers else "")
         op = max(document.ops, key=lambda op: op.exposed_transfer_ns or 0) if apart else document.ops[0]
         message = f"communication is exposed for {_at_stake(document, cost)}, most of all in {op.op}"
         message = sentence(f"apart from {apart}, {message}" if apart else message)

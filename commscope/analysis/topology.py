@@ -18,6 +18,7 @@ from commscope.vocabulary import OPS, RECV, SEND
 
 _REACHES = ["within_host", "between_hosts"]
 _MOST_FITS, _MOST_SLOW, _MOST_RANKS = 24, 16, 64
+_LEAST_SIZES = 3  # any two lie on a line
 _LEAST_SIZE_RANGE = 4  # a fit over sizes closer than this says nothing of latency
 _SLOW_LINK_FACTOR, _LEAST_LINK_BYTES = 2, 1_000_000
 
@@ -102,7 +103,7 @@ def _fits(joined: Joined, reach: Labels) -> list[BandwidthFit]:
 
 def _line(size: Array, time: Array) -> tuple[int | None, float | None]:
     """Latency and bytes per nanosecond, by least relative error, so that the large sizes do not drown the small."""
-    if size.max() / size.min() < _LEAST_SIZE_RANGE or time.max() < 1.5 * time.min():
+    if len(size) < _LEAST_SIZES or size.max() / size.min() < _LEAST_SIZE_RANGE or time.max() < 1.5 * time.min():
         return None, None
     terms = np.stack([1 / time, size / size.max() / time], axis=1)
     latency, slope = np.linalg.lstsq(terms, np.ones(len(time)), rcond=None)[0]
