@@ -24,9 +24,14 @@ from benchmarks.inputs import ASCEND, PYTHON_STACKS, RECSYS, SLOW_RANK, Inputs
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ("HolisticTraceAnalysis==0.5.0", "pandas<3", "pysimdjson")
 JSON_LOAD = "import gzip, json, sys; p = sys.argv[1]; json.load((gzip.open if p.endswith('.gz') else open)(p, 'rb'))"
-SIMDJSON = "import simdjson, sys; simdjson.Parser().load(sys.argv[1])"
+# The parse alone: the file is in memory, and the parser's buffers are warm.
+SIMDJSON = (
+    "import simdjson, sys, timeit; text = open(sys.argv[1], 'rb').read(); parser = simdjson.Parser();"
+    "print(min(timeit.repeat(lambda: parser.parse(text) and None, number=1, repeat=4)))"
+)
 HTA = (
-    "import sys; from hta.trace_analysis import TraceAnalysis as T; t = T(trace_files={3: sys.argv[1]});"
+    "import io, sys; sys.stderr = io.StringIO(); from hta.trace_analysis import TraceAnalysis as T;"
+    "t = T(trace_files={3: sys.argv[1]});"
     "t.get_comm_comp_overlap(visualize=False); t.get_temporal_breakdown(visualize=False)"
 )
 # A forked child's peak memory starts from its parent's, so a small process in between does the measuring.
@@ -108,9 +113,9 @@ def one_trace(bench: Bench) -> None:
     bench.check("largest process at most 300 MB", max(cost.peak_mb, packed.peak_mb) <= 300)
     if bench.peers:
         python = bench.peer_python()
-        floor = bench.measure("simdjson, parse alone", python, "-c", SIMDJSON, plain)
+        floor = float(subprocess.check_output([python, "-c", SIMDJSON, plain]))
         peer = bench.measure("HolisticTraceAnalysis", python, "-c", HTA, plain, repeats=1)
-        print(f"       {cost.seconds / floor.seconds:.1f} times simdjson's time (goal: 3)")
+        print(f"       {cost.seconds / floor:.1f} times the {floor:.2f} s of simdjson's parse alone (goal: 3)")
         print(f"       {peer.seconds / cost.seconds:.0f} times faster than HolisticTraceAnalysis")
     large, result = bench.analyze(bench.inputs.stretched(RECSYS, 80))
     ratio = large.seconds / cost.seconds
