@@ -21,12 +21,15 @@ Change = Callable[[], tuple[Array, Array]]
 """By node, what to add to its duration and to the gap before it. Made on demand, since it is large."""
 
 _MOST_CELLS = 8_000_000  # nodes times the scenarios that are replayed at once
-_MOST_DEPTH = 4000  # a timeline with more nodes is replayed in independent runs of steps, side by side
+_MOST_DEPTH = 4000  # a timeline with more nodes is replayed in independent parts, side by side
 
 
-def _epochs(run: Run, timeline: Array) -> Array | None:
-    """By node, the run of steps that it is replayed in; None if the whole capture is replayed as one."""
+def _epochs(run: Run, timeline: Array, ends: Array) -> Array | None:
+    """By node, the part of the capture that it is replayed in; None if the whole capture is replayed as one."""
     depth = int(count_by(timeline, 1).max())
+    if depth > 2 * _MOST_DEPTH * run.slots and run.window_ns:  # the steps themselves are too long, so cut by time
+        by_time: Array = ends // max(int(run.window_ns * _MOST_DEPTH / depth), 1)
+        return by_time
     steps = 1 if run.steps_selected else max(run.slots * _MOST_DEPTH // max(depth, 1), 1)
     if steps >= run.slots:
         return None
@@ -45,8 +48,9 @@ class Replay:
         timeline = run.tables.segments.timeline[nodes.segment]
         first = first_by(timeline, timelines)
         self._first, self._ranks = first[(first >= 0) & run.has_exposure], max(run.exposed_ranks, 1)
+        ends = joined.matching.clocks.align(run.segment_member[nodes.segment], nodes.start_ns + nodes.duration_ns)
         part, self._parts, after = timeline, timelines, nodes.after
-        if (epoch := _epochs(run, timeline)) is not None:
+        if (epoch := _epochs(run, timeline, ends)) is not None:
             part, self._parts = group_ids(timeline, epoch)
             after = without_loose_ends(np.where(epoch[after] == epoch[:, None], after, NONE))
 
@@ -62,7 +66,6 @@ class Replay:
         self._released = [(place[released], meeting[released]) for _, released in rounds]
         self._members = self._by_round(place[node], waits.meeting[events], waits.early_ns[events].astype(np.float32))
 
-        ends = joined.matching.clocks.align(run.segment_member[nodes.segment], nodes.start_ns + nodes.duration_ns)
         self._binding = place[after[self._order, 0]]
         self._others = []
         for column in (1, 2):

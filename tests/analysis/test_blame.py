@@ -199,6 +199,15 @@ def test_a_long_capture_is_replayed_in_parts_to_the_same_end(analyze, monkeypatc
     assert saving == pytest.approx(simulate(replace(JOB, faults=(fault,))).saving_ns(fault), rel=0.05)
 
 
+def test_a_long_run_with_no_steps_is_replayed_in_parts_of_time(monkeypatch):
+    monkeypatch.setattr("commscope.analysis.replay._MOST_DEPTH", 100)
+    rows = []
+    for zero in range(0, 300 * 160, 160):
+        for rank, work in enumerate([100, 100, 150]):
+            rows += [compute(zero, zero + work, rank), comm(zero + work, zero + 160, rank, group="g")]
+    assert analyze_rows(rows).stragglers.culprits[0].saving_ns == pytest.approx(300 * 50 * US, rel=0.03)
+
+
 def test_matches_that_imply_a_cycle_do_not_hang_the_replay():
     rows = [
         comm(0, 10, 0, group="a", seq=0),
