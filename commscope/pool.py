@@ -1,5 +1,6 @@
 """Runs one function over many items on local processes."""
 
+import io
 import multiprocessing
 import os
 import signal
@@ -31,6 +32,8 @@ def _follow_parent() -> None:
     """Ctrl-C is for the parent to handle; and if the parent is killed, its workers go too."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # The progress bar's thread may have held the streams' locks at the fork, and a worker flushes them as it exits.
+    sys.stdout = sys.stderr = io.StringIO()
     parent = os.getppid()
 
     def watch() -> None:

@@ -1,7 +1,6 @@
 """Runs the cross-rank analyses in order, and puts the result together."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,6 +23,7 @@ from commscope.analysis.slow_steps import StepTimes, time_steps
 from commscope.analysis.topology import diagnose_topology
 from commscope.analysis.what_if import default_scenarios
 from commscope.arrays import Array, sum_by
+from commscope.logrecords import LogRecords
 from commscope.notes import Note, info, merge_notes, warning
 from commscope.request import Request
 from commscope.schema import Document, RunInfo, Step
@@ -33,7 +33,7 @@ from commscope.visuals import Analysis, Visuals
 _MOST_REPLAY_ERROR = 0.05
 
 
-def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: Sequence[Any]) -> Analysis:
+def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: Sequence[LogRecords]) -> Analysis:
     joined = Joined.of(run)
     times = time_steps(joined)
     ops, by_step = traffic.op_rows(joined), traffic.step_traffic(joined)

@@ -81,9 +81,9 @@ def inquire_about(joined: Joined, blame: Blame, bookings: Bookings, cause: Cause
     cost = sum_by(nodes.segment[own.node], own.cost_ns, len(run.tables.segments))
     segments = np.argsort(-cost, kind="stable")[: min(_MOST_STEPS, np.count_nonzero(10 * cost >= cost.max()))]
     peers = np.flatnonzero(blame.comparison.like == blame.comparison.like[own.node[np.argmax(own.cost_ns)]])
-    peers = peers[
-        (blame.comparison.excess_ns[peers] == 0) & (run.segment_member[nodes.segment[peers]] != own.origin[0])
-    ]
+    peers = peers[run.segment_member[nodes.segment[peers]] != own.origin[0]]
+    excess = blame.comparison.excess_ns[peers]
+    peers = peers[excess <= excess.min(initial=np.inf)]
     peers = peers[np.argsort(nodes.duration_ns[peers] + nodes.gap_ns[peers], kind="stable")]
     peer = run.segment_member[nodes.segment[peers[len(peers) // 2]]] if len(peers) else -1
     slots = run.segment_slot[segments]

@@ -26,10 +26,13 @@ class NamedRun:
     name: str
     document: Document
     saved: bool = False
+    set_aside: frozenset[int] = frozenset()  # indexes of steps that a verdict leaves out
 
     @cached_property
     def steady(self) -> SteadySteps:
-        return steady_steps(self.document.steps)
+        steady = steady_steps(self.document.steps)
+        kept = {phase: [i for i in indexes if i not in self.set_aside] for phase, indexes in steady.by_phase.items()}
+        return SteadySteps(kept, steady.warmup, steady.partial)
 
     @cached_property
     def ranks(self) -> frozenset[int]:

@@ -48,6 +48,14 @@ class _Trial:
             self.series(self.base, *fields), self.series(self.new, *fields), self.margin, self.least_change_ns
         )
 
+    def without(self, set_aside: Sequence[tuple[int, int]]) -> "_Trial":
+        """So that what moved is told from the very steps that were judged. Each pair is a run and a place in it."""
+        runs = []
+        for index, run in enumerate([*self.base, *self.new]):
+            left_out = frozenset(run.steady.by_phase[self.phase][place] for own, place in set_aside if own == index)
+            runs.append(NamedRun(run.name, run.document, run.saved, left_out))
+        return _Trial(runs[: len(self.base)], runs[len(self.base) :], self.phase, self.margin, self.least_change_ns)
+
     def step_number(self, run: NamedRun, place: int) -> int:
         return run.document.steps[run.steady.by_phase[self.phase][place]].step or 0
 
@@ -103,7 +111,7 @@ def _check(name: str, trial: _Trial, decision: Decision) -> Check:
         return doubts.doubted(check, reasons)
     if decision.verdict == "inconclusive":
         check = replace(check, reasons=[_too_noisy(trial, decision, _FIGURES[name][1])])
-    return _with_causes(check, trial, name) if estimate.change > decision.limit else check
+    return _with_causes(check, trial.without(decision.set_aside), name) if estimate.change > decision.limit else check
 
 
 def _exposure_doubts(trial: _Trial, decision: Decision) -> Iterator[str]:

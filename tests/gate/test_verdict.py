@@ -155,3 +155,9 @@ def test_phases_are_judged_apart():
     assert regression(server(2, 12), server(2, 3)).verdict == "pass"
     failed = [check for check in regression(server(2, 3), server(3, 12)).checks if check.verdict != "pass"]
     assert [(check.name, check.phase, check.change) for check in failed] == [("exposed_comm_regression", "decode", MS)]
+
+
+def test_what_moved_leaves_out_the_step_that_was_set_aside():
+    report = regression(steps_run([20] * 9), steps_run([30] * 5 + [300] + [30] * 3))
+    assert "slow_steps_set_aside" in notes_of(report)
+    assert [row.change_ns for row in report.checks[0].moved] == [10 * MS]
