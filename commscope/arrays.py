@@ -121,6 +121,11 @@ def first_by(ids: Array, count: int) -> Array:
     return np.where(first < len(ids), first, NONE)
 
 
+def count_distinct_by(ids: Array, values: Array, count: int) -> Array:
+    """How many different values each group has."""
+    return count_by(ids[first_by(*group_ids(ids, values))], count)
+
+
 def argmin_by(ids: Array, values: Array, count: int) -> Array:
     """The first row that holds each group's least value, or NONE."""
     least = np.flatnonzero(values == min_by(ids, values, count)[ids])

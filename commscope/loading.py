@@ -14,6 +14,7 @@ from commscope.output import check_outputs
 from commscope.parsers.discover import discover
 from commscope.reading import judge_refusals, read_source
 from commscope.request import PathLike, Progress, Request
+from commscope.selection import NO_SUCH_STEPS
 from commscope.trace import Header, Trace
 
 
@@ -45,7 +46,7 @@ def load_paths(
         parts.append(events if kept.all() else events.take(kept))
     events = Events.concat(parts)
     if request.steps and not len(events):
-        raise CommscopeError("--steps: the traces have none of those steps; run without it to see which they have")
+        raise CommscopeError(NO_SUCH_STEPS)
     groups, notes = list(identity.groups.values()), merge_notes([*identity.notes, *notes])
     header = Header("+".join(identity.formats), identity.timelines, identity.world_size, groups, identity.links, notes)
     return Trace(header, events)

@@ -23,6 +23,7 @@ from commscope.pool import run_in_processes
 from commscope.reading import judge_refusals
 from commscope.request import PathLike, Progress, Request
 from commscope.schema import RunInfo
+from commscope.selection import NO_SUCH_STEPS
 from commscope.visuals import Analysis
 from commscope.workers import Fetch, Mapper, Reduced, Task, fetch_events, reduce_source
 
@@ -86,7 +87,7 @@ def join_sources(read: Sequence[Reduced], labels: Sequence[str], request: Reques
     del part
     tables = Reduction.concat(parts)
     if request.steps and not np.any(tables.segments.step != OUTSIDE):
-        raise CommscopeError("--steps: the traces have none of those steps; run without it to see which they have")
+        raise CommscopeError(NO_SUCH_STEPS)
     return Run(identity, tables, steps_selected=request.steps is not None)
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from commscope.arrays import Array
 from commscope.errors import CommscopeError
 
+NO_SUCH_STEPS = "--steps: the traces have none of those steps; run without it to see which they have"
+
 _ENDLESS = 2**62
 
 

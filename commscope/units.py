@@ -1,6 +1,6 @@
 """Figures as people read them. None is always "unknown"."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 UNKNOWN = "unknown"
 
@@ -46,6 +46,11 @@ def number_list(numbers: Iterable[int], most: int = 8) -> str:
             runs.append([number])
     shown = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs[:most]]
     return ", ".join(shown) + (f" and {sum(map(len, runs[most:])):,} more" if runs[most:] else "")
+
+
+def rank_list(ranks: Collection[int], most: int = 8) -> str:
+    """`rank 3`, or `ranks 0-3, 8`."""
+    return f"rank{'s' * (len(ranks) > 1)} {number_list(ranks, most)}"
 
 
 def shorten(text: str, most: int) -> str:

@@ -26,15 +26,13 @@ class Blame:
     transfers: Transfers
     path: Array
     bookings: Bookings  # the culprits' alone
-    own_excess: Bookings  # of the culprits that are slow devices: all of it, on the path or masked by another's
+    charged: Bookings  # the same, but with all of a slow device's excess, on the path or masked by another's
     origins: list[int]  # worst first
     step_origins: dict[int, tuple[int, int]]  # by slot: an origin, and the slot that its delay was booked to
     pattern: Pattern
 
     def bookings_of(self, origin: int) -> Bookings:
-        own = self.own_excess.take(self.own_excess.origin == origin)
-        booked = (self.bookings.origin == origin) & ~((self.bookings.cause == COMPUTE) & bool(len(own)))
-        return Bookings.concat([own, self.bookings.take(booked)])
+        return self.charged.take(self.charged.origin == origin)
 
 
 @dataclass(frozen=True)
@@ -66,13 +64,13 @@ def assign_blame(joined: Joined, comparison: Comparison, slow_devices: Array, st
     passing = _passing(bookings, ~lasts, steps, usual)
     kept = bookings.take(lasts | passing)
     own_excess = _own_excess(joined, comparison, slow_devices, kept)
-    ranked = Bookings.concat(
+    charged = Bookings.concat(
         [own_excess, kept.take(~((kept.cause == COMPUTE) & np.isin(kept.origin, own_excess.origin)))]
     )
-    origins = list(dict.fromkeys(ranked.origin[np.argsort(-_cost_of_origin(ranked), kind="stable")].tolist()))
+    origins = list(dict.fromkeys(charged.origin[np.argsort(-_cost_of_origin(charged), kind="stable")].tolist()))
     is_fixed = bool(origins) and origins[0] in np.union1d(bookings.origin[lasts], own_excess.origin)
     pattern: Pattern = "fixed" if is_fixed else _pattern(bookings.take(passing), int(np.count_nonzero(usual)))
-    return Blame(comparison, transfers, path, kept, own_excess, origins, _step_origins(kept, lasting, steps), pattern)
+    return Blame(comparison, transfers, path, kept, charged, origins, _step_origins(kept, lasting, steps), pattern)
 
 
 def _cost_of_origin(bookings: Bookings) -> Array:

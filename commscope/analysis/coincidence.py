@@ -10,7 +10,7 @@ from commscope.arrays import (
     Array,
     argmin_by,
     count_by,
-    first_by,
+    count_distinct_by,
     gather,
     group_ids,
     max_by,
@@ -43,7 +43,7 @@ def match_by_ends(
     cluster = np.cumsum(run_starts(group, sameness[own]) | apart) - 1
     count = int(cluster.max(initial=NONE)) + 1
     size, spread = count_by(cluster, count), max_by(cluster, end, count) - min_by(cluster, end, count)
-    distinct = count_by(cluster[first_by(*group_ids(cluster, member))], count)
+    distinct = count_distinct_by(cluster, member, count)
     op = comms.op[rows[own]]
     is_pair = np.isin(op, POINT_TO_POINT)
     paired = (size == 2) & (sum_by(cluster, op == SEND, count) == sum_by(cluster, op == RECV, count))

@@ -6,15 +6,14 @@ import numpy as np
 
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import optional, ratio
-from commscope.arrays import Array, count_by, first_by, group_ids, sum_by
+from commscope.arrays import Array, count_by, count_distinct_by, sum_by
 from commscope.schema import Rank, Step, Summary
 from commscope.steps import serving_phase
 from commscope.vocabulary import BUCKETS
 
 
 def _ranks_in(joined: Joined, ids: Array, count: int, chosen: Array) -> Array:
-    member = joined.run.segment_member[chosen]
-    return count_by(ids[chosen][first_by(*group_ids(ids[chosen], member))], count)
+    return count_distinct_by(ids[chosen], joined.run.segment_member[chosen], count)
 
 
 def _means(ids: Array, values: Array, chosen: Array, ranks: Array) -> Array:

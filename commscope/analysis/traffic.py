@@ -6,7 +6,7 @@ import numpy as np
 
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import optional
-from commscope.arrays import NONE, Array, count_by, distinct, first_by, group_ids, max_by, sum_by
+from commscope.arrays import NONE, Array, count_by, count_distinct_by, distinct, first_by, group_ids, max_by, sum_by
 from commscope.columns import Labels
 from commscope.schema import GroupOp, Op, StepTraffic
 from commscope.vocabulary import ALL_REDUCE, ALL_TO_ALL, BARRIER, GATHER, OPS, SCATTER, UNKNOWN_OP
@@ -101,10 +101,6 @@ def _most_exposed_first(row: Op) -> tuple[int, int]:
     return -(row.exposed_comm_ns or 0), -(row.comm_ns or 0)
 
 
-def _ranks_with(ids: Array, count: int, member: Array) -> Array:
-    return count_by(ids[first_by(*group_ids(ids, member))], count)
-
-
 def _group_sizes(joined: Joined) -> Array:
     """By communication event. A send is a meeting of two, whatever its group's size."""
     listed = np.where(joined.matching.group >= 0, joined.matching.membership.sizes[joined.matching.group], NONE)
@@ -114,9 +110,9 @@ def _group_sizes(joined: Joined) -> Array:
 def group_rows(joined: Joined) -> list[GroupOp]:
     run, comms = joined.run, joined.run.tables.comms
     ids, count = group_ids(joined.groups.codes, comms.op)
-    first, ranks = first_by(ids, count), _ranks_with(ids, count, run.comm_member)
+    first, ranks = first_by(ids, count), count_distinct_by(ids, run.comm_member, count)
     known = run.comm_known
-    exposed_ranks = ranks if known.all() else _ranks_with(ids[known], count, run.comm_member[known])
+    exposed_ranks = ranks if known.all() else count_distinct_by(ids[known], run.comm_member[known], count)
     algorithms: list[list[str]] = [[] for _ in range(count)]
     named = np.flatnonzero(comms.algorithm.codes >= 0)
     for row in named[first_by(*group_ids(ids[named], comms.algorithm.codes[named]))]:

@@ -13,7 +13,7 @@ from commscope.arrays import (
     Array,
     argmin_by,
     count_by,
-    first_by,
+    count_distinct_by,
     group_ids,
     max_by,
     min_by,
@@ -111,7 +111,7 @@ def _common_member(joined: Joined, route: Array, slow: Array) -> Array:
     meeting, member = joined.waits.meeting[rows], joined.run.comm_member[rows]
     slot = joined.run.comm_slot[joined.meetings.last[meeting]]
     own, count = group_ids(member, slot)
-    routes = count_by(own[first_by(*group_ids(own, route[meeting]))], count)[own]
+    routes = count_distinct_by(own, route[meeting], count)[own]
     most = routes == max_by(meeting, routes, len(route))[meeting]
     is_unique = (sum_by(meeting, most, len(route)) == 1)[meeting] & most & (routes > 1)
     blamed = np.full(len(route), NONE, np.int32)

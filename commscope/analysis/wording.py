@@ -2,7 +2,7 @@
 
 from commscope.classify import function_name
 from commscope.schema import Culprit, Evidence
-from commscope.units import duration, number_list, shorten
+from commscope.units import duration, number_list, rank_list, shorten
 
 _CAUSES = {
     "compute": "its kernels run longer than its peers'",
@@ -21,8 +21,9 @@ NEXT_STEPS = {
 }
 
 
-def ranks_phrase(ranks: list[int], most: int = 4) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {number_list(ranks, most)}"
+def ranks_phrase(ranks: list[int]) -> str:
+    """Short enough for a sentence."""
+    return rank_list(ranks, most=4)
 
 
 def culprit_name(culprit: Culprit) -> str:

@@ -14,7 +14,7 @@ from commscope.gate.limits import Limits
 from commscope.gate.regression import regression_checks
 from commscope.gate.schema import Check, Report, Verdict
 from commscope.notes import Note, info, warning
-from commscope.units import number_list, plural
+from commscope.units import plural, rank_list
 
 
 def judge(
@@ -77,7 +77,7 @@ def _rank_notes(runs: Sequence[NamedRun]) -> list[Note]:
         return [warning("other_ranks", message)]
     ranks, world = runs[0].ranks, runs[0].document.run.world_size or 0
     if 0 < len(ranks) < world:
-        listed = f"rank{'s' * (len(ranks) > 1)} {number_list(ranks)}"
+        listed = rank_list(ranks)
         return [info("missing_ranks", f"Judged on {listed} of a job of {world:,}.", world - len(ranks))]
     return []
 

@@ -12,7 +12,7 @@ from commscope.arrays import NONE
 from commscope.logrecords import LogGroup, LogRecords
 from commscope.notes import Note, info, warning
 from commscope.schema import Hang, HangWait
-from commscope.units import number_list
+from commscope.units import rank_list
 from commscope.vocabulary import OPS, SYNCHRONISING, UNKNOWN_OP
 
 _MOST_WAITS, _MOST_AWAITED, _MOST_PLACES = 1024, 16, 6
@@ -41,7 +41,7 @@ def find_hang(log: LogRecords, groups: Mapping[str, Sequences], timed_out: bool,
     if mismatch:
         verdict = _blame_mismatch(mismatch)
     elif idle:
-        verdict = _Verdict(f"The waits lead to {_ranks(idle)}, which waited for nobody: look there first.", idle)
+        verdict = _Verdict(f"The waits lead to {rank_list(idle)}, which waited for nobody: look there first.", idle)
     else:
         verdict = _blame_silence(log, sets, waiters, roots) or _blame_nobody(roots, earlier, circle)
     op, group, seq = _stuck(sets, groups, mismatch)
@@ -61,10 +61,6 @@ def find_hang(log: LogRecords, groups: Mapping[str, Sequences], timed_out: bool,
     )
 
 
-def _ranks(ranks: Collection[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {number_list(ranks)}"
-
-
 def _place(op: int, group: str | None, seq: int | None, connecting: bool = False) -> str:
     name = "communication" if op == UNKNOWN_OP else OPS[op]
     what = "while connecting" if connecting else f"in {name}{'' if seq is None else f' #{seq}'}"
@@ -78,7 +74,7 @@ def _mismatch(
         if len(group.members) > 1 and (found := waiting.mismatch_in_calls(group)):
             if waiting.stopped_the_job(found, group, timed_out, log.snapshot):
                 return found
-            message = f"From collective #{found.seq} of group {group.name}, the logs of {_ranks(found.ranks)} differ"
+            message = f"From collective #{found.seq} of group {group.name}, the logs of {rank_list(found.ranks)} differ"
             doubts.append(warning("mismatched_calls", f"{message}. Lines may be lost; later calls were not matched."))
     return waiting.mismatch_in_waits(sets)
 
@@ -112,12 +108,16 @@ def _outran(group: Sequences) -> bool:
 
 def _doubts(groups: Mapping[str, Sequences], waiters: set[int], idle: set[int]) -> list[Note]:
     if waiters:
-        message = f"Work was pending on {_ranks(waiters)}, as in a running job. With no timeout on record, that is no"
-        lead = f"start at {_ranks(idle)}" if idle else "the dumps name nobody"
+        message = (
+            f"Work was pending on {rank_list(waiters)}, as in a running job. With no timeout on record, that is no"
+        )
+        lead = f"start at {rank_list(idle)}" if idle else "the dumps name nobody"
         return [info("pending_work", f"{message} proof of a hang; if the job did hang, {lead}.")]
     uneven = [group for group in groups.values() if len(set(group.reached.values())) > 1]
     short = {rank for group in uneven for rank in group.slowest[1]}
-    message = f"The logs of {_ranks(short)} end at an earlier collective than their peers'. With no timeout on record,"
+    message = (
+        f"The logs of {rank_list(short)} end at an earlier collective than their peers'. With no timeout on record,"
+    )
     advice = "that is no proof of a hang; if the job did hang, start there."
     return [warning("uneven_logs", f"{message} {advice}", len(short))]
 
@@ -134,8 +134,10 @@ def _at_earlier_collectives(sets: Sequence[Blocked]) -> set[int]:
 
 def _blame_mismatch(mismatch: Mismatch) -> _Verdict:
     if not mismatch.clear:
-        return _Verdict(f"The calls of {_ranks(mismatch.ranks)} differ, with no majority: the evidence names nobody.")
-    return _Verdict(f"The call of {_ranks(mismatch.ranks)} differs from the other members'.", mismatch.ranks)
+        return _Verdict(
+            f"The calls of {rank_list(mismatch.ranks)} differ, with no majority: the evidence names nobody."
+        )
+    return _Verdict(f"The call of {rank_list(mismatch.ranks)} differs from the other members'.", mismatch.ranks)
 
 
 def _blame_silence(log: LogRecords, sets: Sequence[Blocked], waiters: set[int], roots: set[int]) -> _Verdict | None:
@@ -153,17 +155,19 @@ def _blame_silence(log: LogRecords, sets: Sequence[Blocked], waiters: set[int], 
         if len(missing) <= max(size // 4, 1) and (size > 2 or roots) and (log.snapshot or missing == silent):
             unlogged.update(missing)
     if quiet := quiet - log.unsure:
-        return _Verdict(f"Only {_ranks(quiet)} reported no timeout: look there first.", quiet)
+        return _Verdict(f"Only {rank_list(quiet)} reported no timeout: look there first.", quiet)
     if unlogged := unlogged - log.unsure:
-        return _Verdict(f"Only {_ranks(unlogged)} left no log: look there first, or add the missing files.", unlogged)
+        return _Verdict(
+            f"Only {rank_list(unlogged)} left no log: look there first, or add the missing files.", unlogged
+        )
     return None
 
 
 def _blame_nobody(roots: set[int], earlier: set[int], circle: bool) -> _Verdict:
     if roots:
-        reason = f"the waits lead to {_ranks(roots)}, whose logs are missing or incomplete"
+        reason = f"the waits lead to {rank_list(roots)}, whose logs are missing or incomplete"
     elif earlier:
-        reason = f"every awaited rank was itself waiting, and {_ranks(earlier)} did so in an earlier collective"
+        reason = f"every awaited rank was itself waiting, and {rank_list(earlier)} did so in an earlier collective"
     elif circle:
         reason = "the ranks wait for each other in a circle; check the order of their calls, and the network"
     else:
@@ -213,14 +217,14 @@ def _evidence(log: LogRecords, sets: Sequence[Blocked], mismatch: Mismatch | Non
     if mismatch:
         for call, _ in Counter(mismatch.calls.values()).most_common(_MOST_PLACES):
             callers = [rank for rank, own in mismatch.calls.items() if own == call]
-            lines.append(f"{_ranks(callers)} called {_describe_call(call)}")
+            lines.append(f"{rank_list(callers)} called {_describe_call(call)}")
     for blocked in sets[:_MOST_PLACES]:
         first, peers = blocked.waits[0], {peer for wait in blocked.waits for peer in wait.peers}
         place = _place(_commonest_op(wait.op for wait in blocked.waits), first.group, blocked.seq, first.connecting)
         verb = "timed out" if any(wait.timed_out for wait in blocked.waits) else "waited"
-        line = f"{_ranks({wait.rank for wait in blocked.waits})} {verb} {place}"
-        line += f", awaiting {_ranks(peers)}" if peers else ""
-        lines.append(line + (f"; {_ranks(blocked.absent)} had not enqueued it" if blocked.absent else ""))
+        line = f"{rank_list({wait.rank for wait in blocked.waits})} {verb} {place}"
+        line += f", awaiting {rank_list(peers)}" if peers else ""
+        lines.append(line + (f"; {rank_list(blocked.absent)} had not enqueued it" if blocked.absent else ""))
     if log.unsure:
-        lines.append(f"the logs of {_ranks(log.unsure)} are incomplete, and were not held against them")
+        lines.append(f"the logs of {rank_list(log.unsure)} are incomplete, and were not held against them")
     return [f"{line[0].upper()}{line[1:]}." for line in lines]
