@@ -1,11 +1,13 @@
 """A small DDP job that knows nothing of commscope, unless --profile is given. Each rank prints its losses' bits."""
 
 import argparse
+import atexit
 import contextlib
 import gc
 import json
 import os
 import socket
+import sys
 import time
 
 import torch
@@ -84,3 +86,9 @@ collectives = dist.group.WORLD._get_sequence_number_for_group()
 os.write(1, (json.dumps({"rank": rank, "losses": losses, "collectives": collectives}) + "\n").encode())
 dist.destroy_process_group()
 stall(args.steps, "exit")
+
+# With DDP, gloo's threads outlive the group, and one that frees a tensor while Python finalises aborts the process.
+# So do what an exit does before that, and leave.
+atexit._run_exitfuncs()
+sys.stderr.flush()
+os._exit(0)

@@ -128,6 +128,7 @@ recorder = torch._C._distributed_c10d
 with open(f"{folder}/trace_{rank}", "wb") as file:
     file.write(recorder._dump_fr_trace_json() if rank else recorder._dump_fr_trace())
 dist.barrier()
+dist.destroy_process_group()  # joins gloo's threads, which abort the process if they free a tensor as Python ends
 """
 
 
