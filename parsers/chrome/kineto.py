@@ -97,7 +97,7 @@ def read_kineto(spans: Spans, options: ReadOptions) -> Trace:
         work = _device_work(spans, device_rows, owners, options)
         work = _check_for_communication(spans, work, owners, backends, options, notes)
     elif _is_cpu_run(spans, backends):
-        work = _cpu_work(spans, host_rows, owners, options)
+        work = _cpu_work(spans, host_rows, owners, options, notes)
         notes.append(info("cpu_run", "A CPU run: gloo spans count as communication and aten operators as compute."))
     else:
         work, coverage = _Work(Events.make(0), np.zeros(0, int), np.zeros(0, int)), "none"
@@ -180,7 +180,7 @@ def _check_for_communication(
         notes.append(warning("no_comm_kernels", message))
         return work
     host_rows = spans.where(lambda site: site.ph == "X" and site.cat in fields.OPERATORS | fields.ANNOTATIONS)
-    cpu = _cpu_work(spans, host_rows, owners, options)
+    cpu = _cpu_work(spans, host_rows, owners, options, notes)
     gloo = np.flatnonzero(cpu.events.kind == COMM)
     device = gather(work.device, lookup((work.owner,), (cpu.owner[gloo],)))
     notes.append(info("gloo_on_device", "The job communicates through gloo, so its host spans count as communication."))
@@ -200,7 +200,7 @@ def _is_cpu_run(spans: Spans, backends: set[str]) -> bool:
     )
 
 
-def _cpu_work(spans: Spans, host_rows: Rows, owners: _Owners, options: ReadOptions) -> _Work:
+def _cpu_work(spans: Spans, host_rows: Rows, owners: _Owners, options: ReadOptions, notes: list[Note]) -> _Work:
     def default_kind(site: Site) -> int:
         return COMM if site.name.startswith("gloo:") else COMPUTE if site.name.startswith("aten::") else HOST
 
@@ -227,7 +227,21 @@ def _cpu_work(spans: Spans, host_rows: Rows, owners: _Owners, options: ReadOptio
     call = lookup((*call_keys, ordinals(*call_keys)), (owner, events.op, ordinals(owner, events.op)))
     launch_ns = gather(calls.start_ns, call, events.start_ns)
     paired = len(calls) == np.count_nonzero(call >= 0) and bool(np.all(launch_ns <= events.start_ns))
-    return _Work(events.replace(launch_ns=launch_ns if paired else events.start_ns), owner, np.full(len(rows), NONE))
+    events = events.replace(launch_ns=launch_ns if paired else events.start_ns)
+    measured = _measured(spans, rows, notes)
+    return _Work(events.take(measured), owner[measured], np.full(np.count_nonzero(measured), NONE))
+
+
+def _measured(spans: Spans, rows: Rows, notes: list[Note]) -> Array:
+    """gloo may end its last span after the profiler stops. Kineto ends it at the stop; older ones, at its start."""
+    is_gloo = spans.numbers(rows, lambda site: site.name.startswith("gloo:")) > 0
+    unfinished = is_gloo & (spans.arg_numbers(rows, lambda args: args.get("finished") is False) > 0)
+    measured: Array = ~is_gloo | (rows.duration_ns != 0)
+    notes += [
+        warning("unfinished_span", "Collectives still open when the profiler stopped end there.", unfinished.sum()),
+        warning("dropped_events", "Collectives whose end was not recorded were dropped.", (~measured).sum()),
+    ]
+    return measured
 
 
 def _share(context: Events, context_owner: Array, timeline_owner: Array) -> Events:

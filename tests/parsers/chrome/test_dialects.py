@@ -75,6 +75,17 @@ def test_a_cpu_run_counts_gloo_and_the_outermost_operators(tmp_path):
     assert (times(document, "compute_ns"), times(document, "exposed_comm_ns")) == ([50], [50])
 
 
+def test_gloo_spans_that_the_profiler_never_saw_end_are_noted(tmp_path):
+    events = [host("aten::mm", 0, 50, "cpu_op"), host("gloo:all_reduce", 50, 30, tid=901)]
+    assert not {"dropped_events", "unfinished_span"} & notes_of(analyze(tmp_path, events)).keys()
+
+    no_length = analyze(tmp_path, [*events, host("gloo:all_reduce", 90, 0, tid=901)])
+    assert (no_length.ops[0].count, notes_of(no_length)["dropped_events"].count) == (1, 1)
+
+    to_the_end = analyze(tmp_path, [*events, host("gloo:all_reduce", 90, 20, tid=901, finished=False)])
+    assert (times(to_the_end, "exposed_comm_ns"), notes_of(to_the_end)["unfinished_span"].count) == ([50], 1)
+
+
 def test_collectives_on_the_host_with_no_known_kernel_are_a_warning(tmp_path):
     events = [host("nccl:all_reduce", 0, 5), span("secret_ring", 10, 50)]
     assert "no_comm_kernels" in notes_of(analyze(tmp_path, events))
