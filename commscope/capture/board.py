@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 import sys
 import time
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from commscope.capture import job
 
 _LINGER_S = 10.0
+_OLDEST_TORCH = (2, 4)  # before it, compare_set builds its answer without the GIL and crashes the process
 _boards = itertools.count()
 
 
@@ -25,7 +27,8 @@ class Board:
         # torchrun's store outlives a restart of the workers.
         self._prefix = f"commscope/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_boards)}/"
         self._own: dict[str, int] = {}
-        self._store: Any = group.distributed_c10d._get_default_store() if group and self._has_peers else None
+        usable = group and self._has_peers and _torch_release() >= _OLDEST_TORCH
+        self._store: Any = group.distributed_c10d._get_default_store() if usable else None
         self._ask("add", "present", 1)
         launcher_hosts_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         if self._store is not None and place and place.rank == 0 and not launcher_hosts_store:
@@ -68,3 +71,7 @@ class Board:
         deadline = time.monotonic() + _LINGER_S
         while self._ask("add", "present", 0) and time.monotonic() < deadline:
             time.sleep(0.05)
+
+
+def _torch_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", sys.modules["torch"].__version__)[:2]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gzip
 import json
 import os
@@ -9,6 +10,8 @@ import shutil
 import socket
 import sys
 import tarfile
+import time
+import warnings
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,7 @@ from commscope.output import replacing
 STEP_MARKER = "ProfilerStep#"
 _BLOCK_BYTES = 1 << 20
 _GZIP_LEVEL = 1  # the job waits while we compress
+_GLOO_GRACE_S = 0.01
 
 
 class Recorder(ABC):
@@ -73,10 +77,14 @@ def make_recorder(folder: str, before_first_step: bool) -> Recorder:
 
 class _Kineto(Recorder):
     def __init__(self, torch: Any, folder: str, device: Any) -> None:
+        if not torch.profiler.kineto_available():
+            raise CommscopeError("this PyTorch was built without Kineto, its tracer; install a build that has it")
+        _silence_warning_about_cycles()
         kinds = torch.profiler.ProfilerActivity
         group = job.distributed()
+        self._on_gloo = bool(group and (not device or group.get_backend() == "gloo"))
         # NCCL kernels state their sizes. Those of gloo's collectives come only with the shapes of every operator.
-        shapes = not device or bool(group and group.get_backend() == "gloo")
+        shapes = not device or self._on_gloo
         activities = [kinds.CPU, kinds.CUDA] if device else [kinds.CPU]
         super().__init__(torch.profiler, device, folder, activities=activities, record_shapes=shapes)
         self._header: dict[str, Any] = {"host_name": socket.gethostname()}
@@ -84,6 +92,8 @@ class _Kineto(Recorder):
     def stop(self) -> None:
         if place := job.place():
             self._header["distributedInfo"] = {"rank": place.rank, "world_size": place.world_size}
+        if self._on_gloo:  # its thread wakes the job before it ends its span, and may need our core to do so
+            time.sleep(_GLOO_GRACE_S)
         super().stop()
 
     def save(self, stem: str, not_steps: dict[int, str]) -> Path:
@@ -101,6 +111,12 @@ class _Kineto(Recorder):
     def release(self) -> None:
         # The profiler refers to itself. Left to the collector, freeing its events would stall a recorded step.
         self._profiler.profiler = None
+
+
+@functools.cache
+def _silence_warning_about_cycles() -> None:
+    """PyTorch 2.10 gives it for any schedule, even one of a single cycle."""
+    warnings.filterwarnings("ignore", "Warning: Profiler clears events", UserWarning)
 
 
 def _is_whole(path: Path) -> bool:

@@ -124,8 +124,7 @@ class Profile:
             self._close()
             return
         self._rivals.watch()
-        if self._rivals.any_running():
-            raise CommscopeError("another profiler is already running; turn it off to record with commscope")
+        self._rivals.check_none_running()
         files.check_writable(self._settings.out)
         self._windows = Windows(self._settings, self._shelf, self._speaks)
         self._windows.prepare(self._step)
@@ -151,18 +150,16 @@ class Profile:
             return f"none of {judged} steps took {settings.keep_slow:g} times the median, so nothing was kept"
         return None
 
-    def _give_way(self) -> bool:
+    def _give_way(self) -> None:
         """The job's own profiler goes first: it would fail, and the job with it."""
-        if not (self._open and self._windows):
-            return False
 
         def stop() -> None:
             assert self._windows
             self._windows.finish()
             raise CommscopeError("the job started another profiler; turn it off to record with commscope")
 
-        self._guarded(stop)
-        return True
+        if self._open and self._windows:
+            self._guarded(stop)
 
     def _close(self) -> None:
         windows, self._windows, self._open = self._windows, None, False

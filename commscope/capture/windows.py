@@ -120,7 +120,9 @@ class Windows:
             self._board = Board()
             self._judge = SlowSteps(self._settings.keep_slow, self._board)
             if self._board.misses_peers and self._speaks:
-                job.say("warning: with no torch.distributed process group, ranks may keep different windows")
+                job.say(
+                    "warning: ranks may keep different windows; to agree, they need a process group and PyTorch 2.4"
+                )
         window.place, window.started = job.place(), True
         window.recorder.start()
         if self._judge:

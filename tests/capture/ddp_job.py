@@ -28,7 +28,7 @@ if "TORCHELASTIC_RUN_ID" in os.environ:
     dist.init_process_group("gloo")
 else:  # left to itself, the store would listen on every interface
     listener = socket.create_server(("127.0.0.1", port)).detach() if rank == 0 else None
-    store = dist.TCPStore("127.0.0.1", port, world_size, rank == 0, master_listen_fd=listener)
+    store = dist.TCPStore("127.0.0.1", port, world_size, rank == 0, master_listen_fd=listener, use_libuv=False)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=world_size)
     del store
 layers = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.Dropout(0.1), torch.nn.Linear(64, 1))

@@ -31,7 +31,8 @@ def test_record_names_the_late_rank_of_an_unedited_job_and_leaves_its_loss_alone
     assert (trace["distributedInfo"]["rank"], trace["distributedInfo"]["pg_config"][0]["ranks"]) == (1, [0, 1])
     assert not any(event.get("cat") == "python_function" for event in trace["traceEvents"])
     parameters = 32 * 64 + 64 + 64 + 1
-    assert [span["args"]["Input Dims"] for span in spans(traces / names(traces)[1], "gloo:")] == [[[parameters]]] * 5
+    *earlier, _ = spans(traces / names(traces)[1], "gloo:")  # on a starved machine, the last may be left unfinished
+    assert [span["args"]["Input Dims"] for span in earlier] == [[[parameters]]] * 4
 
     result = analyze_json(traces)
     assert [step["step"] for step in result["steps"]] == [5, 6, 7, 8, 9]

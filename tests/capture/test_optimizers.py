@@ -27,7 +27,7 @@ def test_a_step_holds_all_of_its_optimizers(jobs, tmp_path):
     class Clipped(torch.optim.SGD):
         def step(self):
             super().step()
-    optimizers = [torch.optim.SGD([model.weight]), torch.optim.Adam([model.bias]), Clipped([model.bias])]
+    optimizers = [torch.optim.SGD([model.weight], 0.1), torch.optim.Adam([model.bias]), Clipped([model.bias], 0.1)]
     schedule = torch.optim.lr_scheduler.StepLR(optimizers[0], 1)
     for step in range(8):
         torch.ones(100 + step), work()
@@ -46,7 +46,7 @@ def test_a_step_holds_all_of_its_optimizers(jobs, tmp_path):
 
 TRAIN = """
     def train(count, make_step=lambda optimizer: optimizer.step):
-        step = make_step(torch.optim.SGD(model.parameters()))
+        step = make_step(torch.optim.SGD(model.parameters(), 0.1))
         for _ in range(count):
             work(), step()
 """

@@ -53,6 +53,7 @@ FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4
     [
         ("'script.py/traces'", "pass", "cannot be written"),
         ("'traces', skip=1", FULL_DISK, "full?"),
+        ("'traces'", "torch.profiler.kineto_available = lambda: False", "built without Kineto"),
         ("'traces'", "own = torch.profiler.profile(); own.start()", "another profiler is already running"),
     ],
 )
@@ -64,17 +65,25 @@ def test_a_failure_is_one_warning_and_the_job_goes_on(jobs, tmp_path, options, b
     assert not list(tmp_path.glob("traces/*"))
 
 
-@pytest.mark.parametrize(("wait", "warmup"), [(3, 1), (0, 3)])
-def test_the_jobs_own_profiler_goes_first(jobs, tmp_path, wait, warmup):
-    process = jobs.script(f"""
+def beside_the_jobs_own_profiler(wait, warmup, our_steps):
+    return f"""
     schedule = torch.profiler.schedule(wait={wait}, warmup={warmup}, active=2, repeat=1)
     save = lambda own: own.export_chrome_trace("own.json.gz")
     with torch.profiler.profile(schedule=schedule, on_trace_ready=save) as own:
-        with commscope.profile("traces", skip=1, steps=9) as p:
+        with commscope.profile("traces", skip=1, steps={our_steps}) as p:
             for step in range(9):
                 work(), p.step(), own.step()
-    """)
-    (warning,) = process.warnings
+    """
+
+
+def test_a_profiler_that_warms_up_all_through_our_window_still_records(jobs, tmp_path):
+    jobs.script(beside_the_jobs_own_profiler(wait=0, warmup=6, our_steps=2))
+    assert steps(tmp_path / "own.json.gz") == [6, 7]
+
+
+@pytest.mark.parametrize(("wait", "warmup"), [(3, 1), (0, 3)])
+def test_the_jobs_own_profiler_goes_first(jobs, tmp_path, wait, warmup):
+    (warning,) = jobs.script(beside_the_jobs_own_profiler(wait, warmup, our_steps=9)).warnings
     assert "another profiler" in warning
     assert steps(tmp_path / "own.json.gz") == [wait + warmup, wait + warmup + 1]
     assert steps(only_trace(tmp_path / "traces")) == [1, 2]

@@ -1,6 +1,7 @@
 """Verdicts on windows, with step times worked out on paper. The median is 100 throughout."""
 
 import itertools
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -34,7 +35,13 @@ def store():
 
 
 @pytest.fixture
-def ranks(monkeypatch, store):
+def release():
+    return "2.13.0+cpu"
+
+
+@pytest.fixture
+def ranks(monkeypatch, store, release):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(__version__=release))
     group = SimpleNamespace(distributed_c10d=SimpleNamespace(_get_default_store=lambda: store))
     monkeypatch.setattr(job, "distributed", lambda: group)
     monkeypatch.setattr(job, "place", lambda: job.Place(1, 3))
@@ -80,6 +87,12 @@ def test_a_report_that_comes_after_the_verdict_does_not_split_the_ranks(ranks):
 def test_without_the_store_each_rank_judges_alone(ranks, store):
     store.reachable = False
     assert verdicts(ranks, (200, [250, *USUAL], 0), (200, [*USUAL, 250], 0)) == [None, Verdict(2.5, False)]
+
+
+@pytest.mark.parametrize(("release", "shared"), [("2.3.1", False), ("2.4.0a0+git12ab", True), ("2.10.0", True)])
+def test_the_store_is_left_alone_where_compare_set_would_crash(ranks, store, shared):
+    assert verdicts(ranks, (0, USUAL, 0), (0, [*USUAL, 250], 0))[1] == Verdict(2.5, False)
+    assert bool(store) == shared
 
 
 def test_a_clearly_slower_window_replaces_the_mildest(tmp_path):
