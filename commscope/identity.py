@@ -1,7 +1,6 @@
 """Gives the timelines and groups of all sources their identity in the run: rank, capture and group name."""
 
 import dataclasses
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from commscope.errors import CommscopeError
 from commscope.events import Events
 from commscope.notes import Note, info, warning
 from commscope.selection import Selection
-from commscope.trace import Group, Header, Link, Timeline
+from commscope.trace import Group, Header, Link, Timeline, rank_in_name
 from commscope.units import number_list
 from commscope.vocabulary import HOST
 
@@ -100,10 +99,7 @@ def _by_rank(
     for entry in entries:
         rank = entry.timeline.rank
         if rank is None and len(headers[entry.source].timelines) == 1:
-            match = re.search(
-                r"(?i)(?<![a-z])rank[ _=-]?(\d{1,9})(?!\d)", "/".join(PurePath(labels[entry.source]).parts[-2:][::-1])
-            )
-            rank = int(match[1]) if match else None
+            rank = rank_in_name("/".join(PurePath(labels[entry.source]).parts[-2:][::-1]))
             notes.append(info("rank_guessed", "Ranks were taken from file names.", rank is not None))
         (unnamed if rank is None else by_rank[rank]).append(entry)
     free = (rank for rank in count() if rank not in by_rank)

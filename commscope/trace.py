@@ -1,5 +1,6 @@
 """What a parser returns: events, and what is known of the ranks and groups behind them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -70,3 +71,9 @@ def compact_ranks(ranks: Sequence[int]) -> Sequence[int]:
         if list(candidate) == list(ranks):
             return candidate
     return tuple(ranks)
+
+
+def rank_in_name(name: str) -> int | None:
+    """The number after the word `rank` in the name of a file, a process or a track."""
+    match = re.search(r"(?i)(?<![a-z])rank[ _:=#-]*(\d{1,7})(?!\d)", name)
+    return int(match[1]) if match else None

@@ -18,10 +18,10 @@ from commscope.errors import InputError, NotATrace
 from commscope.events import LATEST_NS, TEXT_COLUMNS, WORDS, Events
 from commscope.notes import Note, warning
 from commscope.options import ReadOptions
-from commscope.parsers.chrome.plain import KIND_OF_CATEGORY, rank_in_name, trace_of_spans
+from commscope.parsers.chrome.plain import KIND_OF_CATEGORY, trace_of_spans
 from commscope.parsers.csvtext import BLANK, Sheet
 from commscope.parsers.perfetto_packets import Packets, Sequence, Sequences, text_of
-from commscope.trace import Trace
+from commscope.trace import Trace, rank_in_name
 from commscope.vocabulary import HOST
 
 _TEXTS = (TEXT_COLUMNS | WORDS.keys()) - {"name", "kind"}

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from commscope.analysis.wording import NEXT_STEPS, evidence_phrase, ranks_phrase
+from commscope.analysis.wording import NEXT_STEPS, evidence_phrase, hop_phrase
 from commscope.reports.console import make_console, table, text
 from commscope.reports.terminal import paragraph
 from commscope.reports.text import markdown_text, without_home_paths
-from commscope.schema import Document, Excess, Hop, Postmortem
+from commscope.schema import Document, Excess, Postmortem
 from commscope.units import duration, percent, shorten
 
 
@@ -27,13 +27,6 @@ def _comparison(title: str, first: str, rows: list[Excess], compared: bool) -> _
     return _Section(title, [], [line if compared else line[:2] for line in cells] if rows else [])
 
 
-def _hop_phrase(hop: Hop) -> str:
-    where = hop.op + (f" in group {hop.group}" if hop.group else "")
-    more = f" and {hop.waiting - len(hop.waiting_ranks):,} more" if hop.waiting > len(hop.waiting_ranks) else ""
-    waiting = ranks_phrase(hop.waiting_ranks) + more
-    return f"Rank {hop.late_rank} reached {where} last; {waiting} waited up to {duration(hop.delay_ns)}."
-
-
 def _sections(document: Document, postmortem: Postmortem) -> list[_Section]:
     culprit, compared = postmortem.culprit, postmortem.typical_ns is not None
     buckets = [
@@ -52,7 +45,7 @@ def _sections(document: Document, postmortem: Postmortem) -> list[_Section]:
             [evidence_phrase(item, 100) + "." for item in (culprit.evidence if culprit else postmortem.evidence)],
             [],
         ),
-        _Section("Chain of waits", [_hop_phrase(hop) for hop in postmortem.chain], []),
+        _Section("Chain of waits", [hop_phrase(hop) for hop in postmortem.chain], []),
         _comparison(f"Where the time went (mean over ranks{beside})", "Bucket", buckets, compared),
         _comparison("Exposed communication", "Operation", postmortem.ops, compared),
         _comparison("Ranks whose own time grew (communication left out)", "Rank", postmortem.ranks, compared),

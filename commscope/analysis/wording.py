@@ -1,7 +1,7 @@
 """Phrases about culprits that findings, postmortems and reports share."""
 
 from commscope.classify import function_name
-from commscope.schema import Culprit, Evidence
+from commscope.schema import Culprit, Evidence, Hop
 from commscope.units import duration, number_list, rank_list, shorten
 
 _CAUSES = {
@@ -48,6 +48,13 @@ def cause_phrase(culprit: Culprit) -> str:
     if culprit.rank is None and culprit.cause == "unknown":
         return "the trail ends there, so the cause is unknown, and may also be the network"
     return _CAUSES[culprit.cause] + (f" ({evidence_phrase(culprit.evidence[0])})" if culprit.evidence else "")
+
+
+def hop_phrase(hop: Hop) -> str:
+    where = hop.op + (f" in group {hop.group}" if hop.group else "")
+    more = f" and {hop.waiting - len(hop.waiting_ranks):,} more" if hop.waiting > len(hop.waiting_ranks) else ""
+    waiting = ranks_phrase(hop.waiting_ranks) + more
+    return f"Rank {hop.late_rank} reached {where} last; {waiting} waited up to {duration(hop.delay_ns)}."
 
 
 def steps_phrase(steps: list[int | None], total: int) -> str:

@@ -18,7 +18,7 @@ from commscope.parsers.chrome.pairs import ASYNC_THREAD
 from commscope.parsers.chrome.scanner import Id
 from commscope.parsers.chrome.spans import Site, Spans
 from commscope.parsers.kinds import classify
-from commscope.trace import Coverage, Header, Timeline, Trace
+from commscope.trace import Coverage, Header, Timeline, Trace, rank_in_name
 from commscope.units import duration, shorten
 from commscope.vocabulary import COMM, COMPUTE, COPY, FUSED, HOST
 
@@ -82,11 +82,6 @@ def _devices_of_threads(spans: Spans) -> dict[tuple[Id, Id], int]:
         devices[thread] = int(match[1]) if match else NONE
         of_process[thread[0]].update([devices[thread]] if match else [])
     return {thread: number if len(of_process[thread[0]]) > 1 else NONE for thread, number in devices.items()}
-
-
-def rank_in_name(name: str) -> int | None:
-    match = re.search(r"(?i)(?<![a-z])rank[ _:=#-]*(\d{1,9})(?!\d)", name)
-    return int(match[1]) if match else None
 
 
 def trace_of_spans(

@@ -16,9 +16,8 @@ from commscope.parsers.logs.flight_dump import Config, Dump, read_dump
 from commscope.parsers.logs.processes import MOST_RANKS
 from commscope.parsers.logs.records import log_trace
 from commscope.parsers.sources import File, Source
-from commscope.trace import Trace, compact_ranks
+from commscope.trace import Trace, compact_ranks, rank_in_name
 
-_RANK_WORD = re.compile(r"(?i)(?<![a-z])rank[ _=-]?(\d{1,7})(?!\d)")
 _RANK_AT_END = re.compile(r"(?<!\d)(\d{1,7})(?:\.[A-Za-z]\w*)*\Z")
 _NO_CALLS = np.zeros(0, np.int64)
 _RUN_AHEAD = 1000  # collectives that a job could finish between two ranks' dumps
@@ -71,8 +70,10 @@ class _Listed:
 def _rank_of(file: File) -> int | None:
     """A dump does not hold its rank. PyTorch ends the file's name with it."""
     path = PurePath(file.label)
-    match = _RANK_WORD.search(path.name) or _RANK_AT_END.search(path.name) or _RANK_WORD.search(path.parent.name)
-    return int(match[1]) if match else None
+    if (named := rank_in_name(path.name)) is not None:
+        return named
+    at_end = _RANK_AT_END.search(path.name)
+    return int(at_end[1]) if at_end else rank_in_name(path.parent.name)
 
 
 def _read_dumps(files: Sequence[File], listed: _Listed, notes: list[Note]) -> tuple[dict[int, Dump], set[int]]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from commscope import units
+from commscope.analysis.wording import hop_phrase
 from commscope.reports.html import caveats, tables, timeline
 from commscope.reports.html.breakdown import step_name
 from commscope.reports.html.palette import BUCKETS
@@ -21,7 +22,7 @@ from commscope.reports.html.parts import (
     section,
 )
 from commscope.reports.html.stragglers import evidence_table
-from commscope.schema import Document, Excess, Hop, Postmortem
+from commscope.schema import Document, Excess, Postmortem
 from commscope.visuals import Analysis, StepView
 
 _MOST_POSTMORTEMS = 12
@@ -89,18 +90,10 @@ def timelines(analysis: Analysis, postmortems: Sequence[Postmortem]) -> tuple[di
 def origin(postmortem: Postmortem) -> list[Part]:
     """The chain of waits, and what the rank at its start was doing."""
     culprit = postmortem.culprit
-    hops = first_lines([_hop(hop) for hop in postmortem.chain], _MOST_ROWS)
+    hops = first_lines([hop_phrase(hop) for hop in postmortem.chain], _MOST_ROWS)
     title = "What took longer" + (f" on rank {culprit.rank}" if culprit and culprit.rank is not None else "")
     evidence = evidence_table(title, culprit.evidence if culprit else postmortem.evidence)
     return present(evidence, Items("The chain of waits, from its origin", hops, "chain") if hops else None)
-
-
-def _hop(hop: Hop) -> str:
-    waiting = ("rank " if hop.waiting == 1 else "ranks ") + units.number_list(hop.waiting_ranks)
-    if hop.waiting > len(hop.waiting_ranks):
-        waiting = f"{hop.waiting:,} ranks"
-    where = f"{hop.op} in group {hop.group}" if hop.group else hop.op
-    return f"Rank {hop.late_rank} came last to {where}; {waiting} waited up to {units.duration(hop.delay_ns)}."
 
 
 def excesses(postmortem: Postmortem) -> list[Part]:
