@@ -6,6 +6,8 @@ import re
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#@!$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _HOME = re.compile(r"(?i)(?:[a-z]:)?[/\\]+(?:data[/\\])?(?:home|users)[/\\]+[^/\\\s:\"']+|/root(?=/)")
+# Clusters keep users' code anywhere: /scratch/ana, /fsx/ana. The file's name may have been cut short already.
+_SOURCE_FOLDER = re.compile(r"(?<![\w~./…])(?:/[^/\s:\"'()]+){1,32}(?=/[^/\s]*(?:\.py\b|…))")
 
 
 def plain_text(text: str) -> str:
@@ -19,5 +21,5 @@ def markdown_text(text: str) -> str:
 
 
 def without_home_paths(text: str) -> str:
-    """`/home/ana/train.py` becomes `~/train.py`."""
-    return _HOME.sub("~", text)
+    """`/home/ana/train.py` becomes `~/train.py`, and `/scratch/ana/train.py` becomes `…/train.py`."""
+    return _SOURCE_FOLDER.sub("…", _HOME.sub("~", text))

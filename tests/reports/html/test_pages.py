@@ -52,12 +52,18 @@ def test_a_huge_run_stays_small_keeps_its_outliers_and_says_so():
         assert admission in html
 
 
-@pytest.mark.parametrize("path", ["/home/ana/train.py(7): step", r"C:\Users\ana\train.py", "/Users/ana/train.py"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("/home/ana/train.py(7): step", r"C:\Users\ana\train.py", "/Users/ana/train.py"),
+        *("/scratch/ana/moe/train.py(7): step", "/tmp/torchinductor_ana/ob/train.py(7): call"),
+    ],
+)
 def test_home_paths_are_left_out(path):
     analysis = full_analysis(path)
     for html in (render_report(analysis), render_postmortem(analysis, analysis.document.postmortems[0])):
         page = html[: html.index("</script>")]
-        assert "train.py" in page and not re.search(r"\bana\b", page)
+        assert "train.py" in page and not re.search(r"(\b|_)ana\b", page)
 
 
 def test_unprintable_text_can_be_saved():
