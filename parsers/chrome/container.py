@@ -78,7 +78,8 @@ def _scan_part(path: Path, label: str, needs_operators: bool, bounds: tuple[Any,
 
 
 def _ends_whole(after: bytes, damaged: bool) -> bool:
-    return not damaged or (after.rstrip().endswith(b"}") and after.count(b"{") < after.count(b"}"))
+    last = after.rpartition(b'"traceName"')[2]  # Kineto's log lines come before it, and may hold any braces
+    return not damaged or (last.rstrip().endswith(b"}") and last.count(b"{") < last.count(b"}"))
 
 
 def _read_header(before: bytes, after: bytes) -> tuple[dict[str, Any], bool]:

@@ -126,6 +126,12 @@ def test_damaged_log_lines_around_the_events_cost_nothing(tmp_path, place):
     assert figures(document) == EXPECTED and "repaired" in notes_of(document) and "truncated" not in notes_of(document)
 
 
+def test_a_brace_in_a_damaged_log_line_is_no_sign_of_a_cut(tmp_path):
+    content = CLEAN.rstrip()[:-1] + ', "INFO": ["config "x": {"], "traceName": "a{0}.json"}'
+    assert "truncated" not in notes_of(analyze(tmp_path, content.encode()))
+    assert "truncated" in notes_of(analyze(tmp_path, content.removesuffix('.json"}').encode()))
+
+
 def test_an_event_beyond_repair_is_dropped_with_a_warning(tmp_path):
     document = analyze(tmp_path, CLEAN.replace('"name": "gemm",', "]]@@ [", 1))
     assert figures(document) == ([(3, 300, 280)], 4) and notes_of(document)["dropped_events"].severity == "warning"
