@@ -12,6 +12,7 @@ import commscope
 from commscope import schema
 from commscope.reports.html import render_postmortem, render_report
 from commscope.reports.html.breakdown import condense, mean_buckets
+from commscope.reports.text import without_home_paths
 from commscope.visuals import Analysis
 from tests.reports.html.analyses import MS, full_analysis, times
 
@@ -56,14 +57,26 @@ def test_a_huge_run_stays_small_keeps_its_outliers_and_says_so():
     "path",
     [
         *("/home/ana/train.py(7): step", r"C:\Users\ana\train.py", "/Users/ana/train.py"),
-        *("/scratch/ana/moe/train.py(7): step", "/tmp/torchinductor_ana/ob/train.py(7): call"),
+        *("/scratch/ana/moe/train.py(7): step", "/nfs/homes/ana/train.py(7): call"),
     ],
 )
 def test_home_paths_are_left_out(path):
     analysis = full_analysis(path)
     for html in (render_report(analysis), render_postmortem(analysis, analysis.document.postmortems[0])):
         page = html[: html.index("</script>")]
-        assert "train.py" in page and not re.search(r"(\b|_)ana\b", page)
+        assert "train.py" in page and not re.search(r"\bana\b", page)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("in /tmp/torchinductor_ana/ob/cob.py(7): call", "in …/cob.py(7): call"),
+        ("/fsx/ana/projects/mo… took 3 ms", "…/mo… took 3 ms"),
+        *((same, same) for same in ("torch/nn/modules/module.py(9): f", "/job:worker/device:GPU:0", "/model/layer/0")),
+    ],
+)
+def test_only_the_folders_of_absolute_source_paths_are_left_out(text, shown):
+    assert without_home_paths(text) == shown
 
 
 def test_unprintable_text_can_be_saved():
