@@ -103,10 +103,11 @@ def _by_rank(
             notes.append(info("rank_guessed", "Ranks were taken from file names.", rank is not None))
         (unnamed if rank is None else by_rank[rank]).append(entry)
     free = (rank for rank in count() if rank not in by_rank)
-    for entry in unnamed:
-        by_rank[next(free)].append(entry)
+    given: dict[object, int] = defaultdict(free.__next__)
+    for number, entry in enumerate(unnamed):
+        by_rank[given[entry.timeline.key or number]].append(entry)
     if len(entries) > 1:
-        notes.append(info("rank_guessed", "Devices with no stated rank were numbered in order.", len(unnamed)))
+        notes.append(info("rank_guessed", "Devices with no stated rank were numbered in order.", len(given)))
     return by_rank
 
 

@@ -22,6 +22,7 @@ class Timeline:
     host: str | None = None
     device: str | None = None
     coverage: Coverage = "full"
+    key: str | None = None  # timelines with no rank that share it are captures of one device
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,7 +41,7 @@ _WANTED_ARGS = (
     *("Collective name", "In msg nelems", "Out msg nelems", "dtype", "Group size", "Seq", "Src Rank", "Dst Rank"),
     *("Process Group Name", "Process Group ID", "Process Group Description", "Process Group Ranks"),
     *("Input Dims", "Input type", "bytes", "device", "stream", "finished"),
-    *("hlo_category", "hlo_op", "step_num"),  # XLA
+    *("hlo_category", "hlo_op", "step_num", "device_ordinal"),  # XLA
     *("Task Type", "data_type", "alg_type", "count", "rank_size", "size(B)", "operation"),  # Ascend
 )
 

@@ -17,7 +17,7 @@ from commscope.trace import Header, Timeline, Trace
 from commscope.vocabulary import COMM, COMPUTE, COPY, STEP, operation
 
 _DEVICE = re.compile(r"/device:(TPU|GPU):(\d+)(?!.*SparseCore)")
-_COLLECTIVE = re.compile(r"%?(ragged-)?(all-(reduce|gather|to-all)|reduce-scatter|collective-(permute|broadcast))")
+COLLECTIVE = re.compile(r"%?(ragged-)?(all-(reduce|gather|to-all)|reduce-scatter|collective-(permute|broadcast))")
 _TRANSFER = re.compile(r"%?(send|recv)(-done)?(\.\d+)?$")
 _COPY = re.compile(r"%?copy-(start|done)|(in|out)feed")
 
@@ -27,7 +27,7 @@ def is_xla(spans: Spans) -> bool:
 
 
 def _hlo_kind(text: str) -> int:
-    return COMM if _COLLECTIVE.match(text) or _TRANSFER.match(text) else COPY if _COPY.match(text) else COMPUTE
+    return COMM if COLLECTIVE.match(text) or _TRANSFER.match(text) else COPY if _COPY.match(text) else COMPUTE
 
 
 def _hlo(args: dict[str, Any]) -> str | None:
@@ -71,7 +71,7 @@ def read_xla(spans: Spans, options: ReadOptions) -> Trace:
         duration_ns=steps.duration_ns,
         step=spans.arg_numbers(steps, lambda args: fields.whole_number(args.get("step_num"))),
     )
-    is_async = on_tpu & hlo.test(lambda text: _COLLECTIVE.match(text) and "-start" in text)
+    is_async = on_tpu & hlo.test(lambda text: COLLECTIVE.match(text) and "-start" in text)
     message = "Asynchronous TPU collectives show only their start and their wait, so hidden time is understated."
     timelines = [Timeline(None, device=found[pid][1]) for pid in devices]
     header = Header("xla", timelines, notes=[info("async_collectives", message, int(np.count_nonzero(is_async)))])
