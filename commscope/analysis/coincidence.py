@@ -32,7 +32,7 @@ def match_by_ends(
 ) -> tuple[Array, Array, float]:
     """For each of these events its match and its group, or NONE; and the median spread of the matches' ends."""
     comms = run.tables.comms
-    own, group = _candidates(run, membership, rows)
+    own, group = candidate_groups(run, membership, rows)
     member, duration = run.comm_member[rows[own]], comms.duration_ns[rows[own]]
     end = clocks.align(member, comms.start_ns[rows[own]]) + duration
     order = order_by(group, sameness[own], end)
@@ -66,7 +66,7 @@ def match_by_ends(
     return gather(cluster, choice), gather(group, choice), typical
 
 
-def _candidates(run: Run, membership: Membership, rows: Array) -> tuple[Array, Array]:
+def candidate_groups(run: Run, membership: Membership, rows: Array) -> tuple[Array, Array]:
     """Pairs of an index into `rows` and a group that it may belong to."""
     group = membership.group[rows]
     named, unnamed = np.flatnonzero(group >= 0), np.flatnonzero(group < 0)

@@ -13,6 +13,7 @@ import numpy as np
 
 from commscope.analysis.clocks import Clocks, fit_clocks
 from commscope.analysis.coincidence import JITTER_NS, match_by_ends
+from commscope.analysis.gloo_threads import groups_of_threads
 from commscope.analysis.membership import Membership, resolve_groups
 from commscope.analysis.run import Run
 from commscope.arrays import NONE, Array, count_by, distinct, group_ids, max_by, min_by, ordinals, sum_by
@@ -34,7 +35,7 @@ class Matching:
 class _Matcher:
     def __init__(self, run: Run) -> None:
         self.run, self.comms, self.membership = run, run.tables.comms, resolve_groups(run)
-        self.group = self.membership.group.copy()
+        self.group = groups_of_threads(run, self.membership)
         self.match = np.full(len(self.comms), NONE, np.int64)
         self.is_pair = np.isin(self.comms.op, POINT_TO_POINT)
         alone = (self.comms.group_size == 1) | ((self.membership.sizes[self.group] == 1) & (self.group >= 0))

@@ -83,6 +83,31 @@ def test_sibling_groups_that_nothing_lists_are_left_unmatched():
     assert notes_of(document)["unmatched"].severity == "warning"
 
 
+GRID = {"world": [0, 1, 2, 3], "tp0": [0, 1], "tp1": [2, 3], "dp0": [0, 2], "dp1": [1, 3]}
+
+
+def on_gloo(spans, thread, begin):
+    """Six calls on one thread of each rank. `spans` has each rank's start and end, which a busy host makes ragged."""
+    return [
+        comm(zero + start, zero + end, rank, name="gloo:all_reduce", stream=f"{thread}/{rank}")
+        for zero in range(begin, begin + 60_000, 10_000)
+        for rank, (start, end) in enumerate(spans)
+    ]
+
+
+def test_gloo_threads_take_the_largest_group_whose_members_are_all_inside_at_once():
+    world = on_gloo([(0, 1100), (100, 1500), (200, 1100), (1000, 1900)], "a", 0)
+    pairs = on_gloo([(0, 600), (500, 900), (1000, 1900), (1500, 1600)], "b", 5000)
+    document = analyze_rows(world + pairs, GRID, hosts=["h"] * 4)
+    assert {row.group: row.count for row in document.groups} == {"world": 6, "tp0": 6, "tp1": 6}
+    assert "unmatched" not in notes_of(document)
+
+
+def test_gloo_threads_in_lockstep_are_not_pooled():
+    rows = on_gloo([(0, 3000), (10, 3020), (20, 3090), (30, 3050)], "a", 0)
+    assert analyze_rows(rows, GRID, hosts=["h"] * 4).stragglers.matched == 0
+
+
 def test_a_buffered_send_does_not_wait_for_its_receive():
     rows = [
         comm(0, 10, 0, op="send", peer=1),
