@@ -38,10 +38,12 @@ def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: S
     times = time_steps(joined)
     ops, by_step = traffic.op_rows(joined), traffic.step_traffic(joined)
     blame, barriers = None, 0
-    if joined.any_matched:
-        comparison, slow_devices = compare_with_peers(run)
+    if len(run.ranks) > 1 and len(run.tables.comms):
+        comparison, slow_devices = compare_with_peers(run, times)
         joined, barriers = with_hidden_barriers(joined, comparison)
-        blame = assign_blame(joined, compare_with_peers(joined.run)[0] if barriers else comparison, slow_devices, times)
+        comparison = compare_with_peers(joined.run, times)[0] if barriers else comparison
+        blame = assign_blame(joined, comparison, slow_devices, times)
+        blame = blame if joined.any_matched or blame.inferred_steps else None
     steps = _flag_steps(run, totals.step_rows(joined), times, blame)
     summary = totals.summary(joined, steps)
 
@@ -78,8 +80,7 @@ def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: S
         efficiency=efficiency,
     )
     notes = [*run.identity.notes, *_limits(document, run), *tails.matching_notes(joined), *mfu_notes]
-    message = "Ranks sat idle until a peer caught up. That was taken for a barrier which the trace does not record."
-    document = replace(document, notes=merge_notes([*notes, info("hidden_barrier", message, barriers)]))
+    document = replace(document, notes=merge_notes([*notes, *_inferences(blame, barriers)]))
     if logs:
         from commscope.analysis.logs import add_logs
 
@@ -105,6 +106,15 @@ def _flag_steps(run: Run, steps: list[Step], times: StepTimes, blame: Blame | No
 def _delay_caused_ns(run: Run, blame: Blame) -> Array:
     own = blame.bookings.take(blame.bookings.origin >= 0)
     return sum_by(own.origin, own.cost_ns, len(run.ranks))
+
+
+def _inferences(blame: Blame | None, barriers: int) -> list[Note]:
+    barrier = "Ranks sat idle until a peer caught up. That was taken for a barrier which the trace does not record."
+    culprit = "Where waits are unmatched, the one rank whose own work stood out by as much was taken for their cause."
+    return [
+        info("hidden_barrier", barrier, barriers),
+        info("culprit_inferred", culprit, blame.inferred_steps if blame else 0),
+    ]
 
 
 def _limits(document: Document, run: Run) -> list[Note]:

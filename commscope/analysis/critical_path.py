@@ -12,6 +12,7 @@ import numpy as np
 from commscope.analysis.joined import Joined
 from commscope.analysis.peers import Comparison
 from commscope.analysis.transfers import Transfers
+from commscope.analysis.unmatched_waits import UnmatchedWaits
 from commscope.arrays import (
     NONE,
     Array,
@@ -69,9 +70,10 @@ def walk_back(joined: Joined) -> Array:
 
 def felt_in(joined: Joined, rows: Array) -> Array:
     """The step of each node; but what follows a step's last collective is felt by the others in the next."""
-    run, matched = joined.run, joined.waits.matched
+    run = joined.run
+    shared = joined.waits.matched | ~joined.is_alone
     segments, segment = run.tables.segments, run.tables.nodes.segment[rows]
-    last = max_by(run.tables.places.segment[matched], run.tables.places.node[matched], len(segments))
+    last = max_by(run.tables.places.segment[shared], run.tables.places.node[shared], len(segments))
     steps = np.flatnonzero(run.segment_slot >= 0)
     steps = steps[order_by(segments.timeline[steps], segments.start_ns[steps])]
     # The first step with a collective still to come.
@@ -81,7 +83,9 @@ def felt_in(joined: Joined, rows: Array) -> Array:
     return np.where((rows <= last[segment]) & (own >= 0), own, gather(run.segment_slot[steps], found, own))
 
 
-def book(joined: Joined, comparison: Comparison, transfers: Transfers, path: Array) -> Bookings:
+def book(
+    joined: Joined, comparison: Comparison, transfers: Transfers, path: Array, unmatched: UnmatchedWaits
+) -> Bookings:
     run, nodes = joined.run, joined.run.tables.nodes
     parts = []
     for cause, excess in ((COMPUTE, comparison.compute_ns), (COPY, comparison.copy_ns), (HOST, comparison.idle_ns)):
@@ -103,10 +107,10 @@ def book(joined: Joined, comparison: Comparison, transfers: Transfers, path: Arr
     )
     bookings = Bookings.concat(parts)
     bookings = bookings.replace(slot=felt_in(joined, bookings.node))
-    return _within_waits(joined, bookings.take(bookings.slot >= 0), path)
+    return _within_waits(joined, bookings.take(bookings.slot >= 0), path, unmatched)
 
 
-def _within_waits(joined: Joined, bookings: Bookings, path: Array) -> Bookings:
+def _within_waits(joined: Joined, bookings: Bookings, path: Array, unmatched: UnmatchedWaits) -> Bookings:
     """A rank cannot have cost a step more than others waited in it: along the path, or for that rank itself."""
     run, meetings, events = joined.run, joined.meetings, joined.node_comm[path]
     events = events[events >= 0]
@@ -120,6 +124,7 @@ def _within_waits(joined: Joined, bookings: Bookings, path: Array) -> Bookings:
     waited = np.maximum(
         (along + joined.unrecorded_waits_ns)[bookings.slot], sum_by(ids[size:], meetings.delay_ns[rows], count)[own]
     )
+    waited += unmatched.waits_ns[bookings.slot] * np.isin(bookings.node, unmatched.nodes)
     share = np.minimum(waited / np.maximum(sum_by(own, bookings.cost_ns * is_local, count)[own], 1), 1)
     cost = np.where(is_local, bookings.cost_ns * share, bookings.cost_ns).astype(np.int64)
     return bookings.replace(cost_ns=cost).take(cost > 0)

@@ -11,6 +11,7 @@ from commscope.analysis.blame import Blame
 from commscope.analysis.critical_path import CAUSES, Bookings
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import Run
+from commscope.analysis.slow_steps import StepTimes
 from commscope.arrays import Array, distinct, first_by, gather, lookup, max_by, sum_by
 from commscope.events import Events
 from commscope.intervals import Cover
@@ -71,7 +72,7 @@ class Inquiry:
     stretches: Cover | None = None  # where the device's idling was booked; by default, anywhere
 
 
-def inquire_about(joined: Joined, blame: Blame, bookings: Bookings, cause: Cause) -> Inquiry | None:
+def inquire_about(joined: Joined, blame: Blame, times: StepTimes, bookings: Bookings, cause: Cause) -> Inquiry | None:
     """A culprit's costliest steps, beside the same steps of the peer whose like work was nearest the median."""
     run, nodes = joined.run, joined.run.tables.nodes
     own = bookings.take((bookings.cause == CAUSES.index(cause)) & (bookings.meeting < 0))
@@ -90,9 +91,15 @@ def inquire_about(joined: Joined, blame: Blame, bookings: Bookings, cause: Cause
     references = lookup((run.segment_member, run.segment_slot), (np.full(len(slots), peer), slots))
     if np.any(references >= 0):
         segments = segments[references >= 0]
+    reference = f"rank {run.ranks[peer]}"
+    if not len(peers) and (typical := times.typical[slots[0]]) >= 0:  # it was compared with its own usual steps
+        references = lookup(
+            (run.segment_member, run.segment_slot), (run.segment_member[segments], times.typical[slots])
+        )
+        reference = f"step {run.step_number(typical)}" if len(segments) == 1 else "as many typical steps"
     starts = nodes.start_ns[own.node]
     stretches = Cover.of(starts - nodes.gap_ns[own.node], starts + nodes.duration_ns[own.node])
-    return Inquiry(cause, segments, references[references >= 0], f"rank {run.ranks[peer]}", stretches)
+    return Inquiry(cause, segments, references[references >= 0], reference, stretches)
 
 
 def transfer_evidence(joined: Joined, blame: Blame, bookings: Bookings) -> list[Evidence]:

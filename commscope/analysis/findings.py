@@ -248,11 +248,14 @@ def _remaining_time(document: Document, found: list[Finding]) -> list[Finding]:
         advice = "Use more microbatches or an interleaved schedule, and balance the stages."
         rest.append(Finding(code="pipeline_bubble", message=message, cost_ns=bubbles, next_step=advice))
     waits = (summary.exposed_wait_ns or 0) if explained > slow_transfers else bubbles
+    if any(note.code == "culprit_inferred" for note in document.notes):  # so the others' waits are not all counted
+        waits = max(waits, explained - explained // len(document.ranks) - slow_transfers)
     cost = (summary.exposed_comm_ns or 0) - waits - slow_transfers
     if _matters(document, cost, _WORTH_SAYING) and document.ops:
         apart = "waiting for peers" if waits > bubbles else "pipeline bubbles" if bubbles else ""
         apart = apart or ("what the culprits cost" if slow_transfers else "")
-        op = max(document.ops, key=lambda op: op.exposed_transfer_ns or 0) if apart else document.ops[0]
+        is_split = apart and not any(n.code == "unmatched" and n.severity == "warning" for n in document.notes)
+        op = max(document.ops, key=lambda op: op.exposed_transfer_ns or 0) if is_split else document.ops[0]
         message = f"communication is exposed for {_at_stake(document, cost)}, most of all in {op.op}"
         message = sentence(f"apart from {apart}, {message}" if apart else message)
         saving = next((w for w in document.what_if if w.scenario == "hide-comm" and w.saving_ns), None)

@@ -60,9 +60,9 @@ def hold_inquest(
     def open_case(blame: Blame, bookings: Bookings, slot: int | None) -> _Case:
         culprit, origin = describe_origin(joined, bookings), int(bookings.origin[0])
         key = f"rank={culprit.rank}" if slot is None and origin >= 0 else f"{origin} in {slot}"
-        if joined.mostly_matched:
+        if changes.follows_waits:
             replays[key] = changes.fixed(blame, [origin], slot)
-        return _Case(culprit, bookings, inquire_about(joined, blame, bookings, culprit.cause), key)
+        return _Case(culprit, bookings, inquire_about(joined, blame, times, bookings, culprit.cause), key)
 
     booked = [blame.bookings_of(origin) for origin in blame.origins[:_MOST_CULPRITS]] if blame else []
     cases = [open_case(blame, bookings, None) for bookings in booked[:_MOST_EXAMINED] if blame]

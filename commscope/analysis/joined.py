@@ -53,6 +53,13 @@ class Joined:
         return np.isin(self.run.tables.comms.op, POINT_TO_POINT)
 
     @cached_property
+    def is_alone(self) -> Array:
+        """By communication event: whether it can have no partner to wait for."""
+        comms = self.run.tables.comms
+        alone: Array = (comms.direction == P2P) | (comms.group_size == 1)
+        return alone
+
+    @cached_property
     def any_matched(self) -> bool:
         return bool(self.waits.matched.any())
 

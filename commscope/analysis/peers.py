@@ -8,6 +8,7 @@ import numpy as np
 
 from commscope.analysis.reduction import Nodes
 from commscope.analysis.run import Run
+from commscope.analysis.slow_steps import StepTimes, lone_stalls
 from commscope.arrays import (
     NONE,
     Array,
@@ -58,11 +59,13 @@ def sigmas(comparisons: int) -> float:
     return float(np.sqrt(2 * np.log(max(comparisons, 2))) + 1)
 
 
-def compare_with_peers(run: Run) -> tuple[Comparison, Array]:
+def compare_with_peers(run: Run, times: StepTimes) -> tuple[Comparison, Array]:
     """And the members that compute slowly throughout."""
     nodes = run.tables.nodes
     stretch, count = _stretches(nodes)
     like, classes, kind = _like_stretches(run, stretch, count)
+    if len(stalls := lone_stalls(run, times)):
+        like, classes = group_ids(_or_other_steps(run, stalls, times, stretch, like, kind))
     sizes = count_by(like, classes)
     member = run.segment_member[nodes.segment[first_by(stretch, count)]]
     noise = _Noise(member, kind, (sizes < 4)[like], run.slots)
@@ -153,6 +156,23 @@ def _like_stretches(run: Run, stretch: Array, count: int) -> tuple[Array, int, A
         kind[placed] = kind[placed][commonest][place]
     like, classes = group_ids(np.where(slot >= 0, slot, -1 - segment), kind)
     return like.astype(np.int32), classes, kind.astype(np.int32)
+
+
+def _or_other_steps(run: Run, stalls: Array, times: StepTimes, stretch: Array, like: Array, kind: Array) -> Array:
+    """A rank with a role of its own, such as a pipeline's only first stage, has no peer for some of its work.
+
+    Where it alone made a step slow, that work is set beside the same in its usual steps.
+    """
+    slot, member, nodes = run.segment_slot, run.segment_member, run.tables.nodes
+    pooled = np.isin(member, member[stalls]) & (slot >= 0) & times.judged[slot] & ~times.slow[slot]
+    pooled[stalls] = True
+    first = first_by(stretch, len(like))
+    rows = np.flatnonzero((np.bincount(like)[like] == 1) & pooled[nodes.segment[first]])
+    own = nodes.take(first[rows])
+    place = np.where(own.position < 0, -1 - kind[rows], 4 * own.position + 2 * own.is_comm + own.is_side)
+    like = like.copy()
+    like[rows] = len(like) + group_ids(member[own.segment], times.typical[slot[own.segment]], place)[0]
+    return like
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from commscope.analysis.critical_path import Bookings
 from commscope.analysis.culprits import describe_origin
 from commscope.analysis.evidence import Inquiry
 from commscope.analysis.joined import Joined
-from commscope.analysis.slow_steps import StepTimes
+from commscope.analysis.run import Run
+from commscope.analysis.slow_steps import StepTimes, beside_typical
 from commscope.analysis.wording import cause_phrase, culprit_name, evidence_phrase, sentence
-from commscope.arrays import Array, lookup
+from commscope.arrays import Array
 from commscope.errors import CommscopeError
 from commscope.schema import Cause, Excess, Hop, Postmortem, Step, StepTraffic
 from commscope.units import duration, number_list, percent
@@ -66,7 +67,7 @@ def draft_postmortem(
         Excess(name=name.removesuffix("_ns"), time_ns=getattr(step, name), typical_ns=getattr(usual, name))
         for name in BUCKETS
     ]
-    ranks, inquiry = _grown_ranks(joined, slot, typical, buckets) if typical not in (-1, slot) else ([], None)
+    ranks, inquiry = _grown_ranks(joined.run, times, slot, buckets) if typical not in (-1, slot) else ([], None)
     bookings, meetings = None, []
     if blame and slot in blame.step_origins:
         origin, booked = blame.step_origins[slot]
@@ -103,15 +104,12 @@ def _op_excesses(traffic: list[StepTraffic], slot: int, typical: int) -> list[Ex
     return sorted(rows, key=lambda row: (row.typical_ns - row.time_ns, -row.time_ns))[:_MOST_ROWS]
 
 
-def _grown_ranks(joined: Joined, slot: int, typical: int, buckets: list[Excess]) -> tuple[list[Excess], Inquiry | None]:
+def _grown_ranks(run: Run, times: StepTimes, slot: int, buckets: list[Excess]) -> tuple[list[Excess], Inquiry | None]:
     """Waiting is left out, or the ranks that waited would lead the list."""
-    run, segments = joined.run, joined.run.tables.segments
-    own = np.flatnonzero((run.segment_slot == slot) & run.segment_known)
-    usual = lookup((run.segment_member, run.segment_slot), (run.segment_member[own], np.full(len(own), typical)))
-    own, usual = own[usual >= 0], usual[usual >= 0]
+    own, usual = beside_typical(run, times, np.flatnonzero(run.segment_slot == slot))
     if not len(own):
         return [], None
-    local = segments.window_ns - segments.exposed_comm_ns
+    local = run.segment_own_ns
     growth = local[own] - local[usual]
     order = np.argsort(-growth, kind="stable")[: min(_MOST_ROWS, np.count_nonzero(20 * growth > max(growth.max(), 0)))]
     rows = [
@@ -125,7 +123,7 @@ def _grown_ranks(joined: Joined, slot: int, typical: int, buckets: list[Excess])
     cause = _CAUSE_OF_BUCKET.get(_most_grown(buckets).name)
     if cause is None or not rows:
         return rows, None
-    return rows, Inquiry(cause, own[order[:1]], usual[order[:1]], f"step {run.step_number(typical)}")
+    return rows, Inquiry(cause, own[order[:1]], usual[order[:1]], f"step {run.step_number(times.typical[slot])}")
 
 
 def _most_grown(rows: list[Excess]) -> Excess:

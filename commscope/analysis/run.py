@@ -89,6 +89,12 @@ class Run:
         return known
 
     @cached_property
+    def segment_own_ns(self) -> Array:
+        """Its time outside exposed communication, which is all that cannot be a wait in a collective."""
+        own: Array = self.tables.segments.window_ns - self.tables.segments.exposed_comm_ns
+        return own
+
+    @cached_property
     def comm_member(self) -> Array:
         members: Array = self.timeline_member[self.tables.comms.timeline]
         return members

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from commscope.analysis.joined import Joined
+from commscope.analysis.run import Run
 from commscope.analysis.tails import start_skews_ns
-from commscope.arrays import NONE, Array, argmin_by, count_by, group_ids, median_by, sum_by
+from commscope.arrays import NONE, Array, argmin_by, count_by, group_ids, lookup, max_by, median_by, sum_by
 from commscope.columns import Labels
 from commscope.steps import serving_phase
 
@@ -57,3 +58,22 @@ def time_steps(joined: Joined) -> StepTimes:
     real = excess - sum_by(run.comm_slot[skewed] + 1, wait, run.slots + 1)[1:] // np.maximum(ranks, 1)
     slow = judged & (real > _LEAST_Z * sigma) & (real > np.maximum(_LEAST_EXCESS * median, _LEAST_EXCESS_NS))
     return StepTimes(duration, np.where(peers > 1, argmin_by(like, np.abs(excess), count)[like], NONE), judged, slow)
+
+
+def beside_typical(run: Run, times: StepTimes, own: Array) -> tuple[Array, Array]:
+    """Of these segments, those whose rank has its typical step too; and that step's segment for each."""
+    own = own[run.segment_known[own]]
+    known = np.flatnonzero(run.segment_slot >= 0)
+    wanted = (run.segment_member[own], times.typical[run.segment_slot[own]])
+    usual = lookup((run.segment_member[known], run.segment_slot[known]), wanted)
+    return own[usual >= 0], known[usual[usual >= 0]]
+
+
+def lone_stalls(run: Run, times: StepTimes) -> Array:
+    """The segments in which one rank's own time, and no other's, grew enough to make the step slow."""
+    own, usual = beside_typical(run, times, np.flatnonzero(np.append(times.slow, False)[run.segment_slot]))
+    slot, growth = run.segment_slot[own], run.segment_own_ns[own] - run.segment_own_ns[usual]
+    grew = 4 * growth > max_by(slot, growth, run.slots)[slot]
+    lone = grew & (count_by(slot[grew], run.slots) == 1)[slot] & (2 * growth >= times.excess_ns[slot])
+    stalls: Array = own[lone]
+    return stalls

@@ -8,7 +8,6 @@ from commscope.notes import Note, info, warning
 from commscope.schema import Distribution, Stragglers
 from commscope.steps import serving_phase
 from commscope.units import duration
-from commscope.vocabulary import P2P
 
 _LEAST_STEPS_FOR_PLACES = 3
 _LEAST_START_SKEW_NS = 1_000_000
@@ -57,8 +56,7 @@ def straggler_tails(joined: Joined) -> Stragglers:
 
 def matching_notes(joined: Joined) -> list[Note]:
     run, comms = joined.run, joined.run.tables.comms
-    alone = (comms.direction == P2P) | (comms.group_size == 1)
-    unmatched = ~joined.waits.matched & ~alone
+    unmatched = ~joined.waits.matched & ~joined.is_alone
     notes = [
         info(
             "unknown_sizes",

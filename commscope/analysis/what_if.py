@@ -25,6 +25,11 @@ class Changes:
     joined: Joined
     blame: Blame | None
 
+    @property
+    def follows_waits(self) -> bool:
+        """Whether the graph has the waits by which one rank's fix would reach the others."""
+        return bool(self.blame and self.joined.mostly_matched and not self.blame.inferred_steps)
+
     def unchanged(self) -> tuple[Array, Array]:
         count = len(self.joined.run.tables.nodes)
         return np.zeros(count, np.float32), np.zeros(count, np.float32)
@@ -102,7 +107,7 @@ class Changes:
             return None
         if not scenario.needs_peers:
             return self.faster(self.chosen(scenario), np.inf if scenario.kind == "hide-comm" else scenario.factor)
-        if self.blame is None or not self.joined.mostly_matched:
+        if self.blame is None or not self.follows_waits:
             return None
         if scenario.kind == "level":
             return self.levelled(self.blame)

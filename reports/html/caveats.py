@@ -11,7 +11,10 @@ _CODES = {
         *("async_collectives", "comm_only", "cpu_run", "fused", "gloo_on_device", "hidden_transfers", "logs_only"),
         *("no_comm_kernels", "no_compute", "no_device_work", "opaque_graphs", "unknown_names"),
     },
-    "delay": {"ambiguous_group", "group_assumed", "missing_ranks", "shared_group_name", "start_skew", "unmatched"},
+    "delay": {
+        *("ambiguous_group", "culprit_inferred", "group_assumed", "missing_ranks", "shared_group_name"),
+        *("start_skew", "unmatched"),
+    },
     "steps": {"no_step_marker"},
     "clocks": {"unaligned_clocks"},
     "bandwidth": {"unknown_sizes"},

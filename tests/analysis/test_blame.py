@@ -61,6 +61,52 @@ def test_a_stall_is_a_one_off_with_its_step_span_and_chain_of_waits(analyze):
     assert document.efficiency.lost_ns == pytest.approx(40 * MS, rel=0.03)
 
 
+PIPELINE = Job(pp=4, dp=1, microbatches=4, steps=8)
+
+
+@pytest.mark.parametrize("steps", [[5], [2, 6]])
+def test_a_stall_on_a_stage_with_no_peer_is_set_beside_its_usual_steps(analyze, steps):
+    document = analyze(HostStall(0, 200 * MS, "save_checkpoint", steps=steps), job=PIPELINE)
+    (culprit,) = document.stragglers.culprits
+    assert (culprit.rank, culprit.cause, culprit.steps) == (0, "host", steps)
+    assert culprit.saving_ns == pytest.approx(200 * MS * len(steps), rel=0.03)
+    assert (culprit.evidence[0].name, culprit.evidence[0].reference_ns) == ("save_checkpoint", 0)
+
+
+def test_a_step_that_is_heavy_on_every_stage_accuses_none(analyze):
+    document = analyze(*(SlowDevice(rank, 2.0, steps=[5]) for rank in range(4)), job=PIPELINE)
+    assert named(document) == [] and document.steps[5].slow
+
+
+def unmatched_run(lateness):
+    """Three ranks, each in a group that no other names. Rank 1's host is late in each step by these µs."""
+    rows, now = [], 0
+    for step, late in enumerate(lateness):
+        for rank in range(3):
+            start = now + 10 + late * (rank == 1)
+            rows += [compute(now, now + 10, rank, step=step), compute(start, start + 1000, rank, step=step)]
+            rows.append(comm(start + 1000, now + late + 1110, rank, step=step, group=f"g{rank}"))
+        now += late + 1110
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("lateness", "world_size", "cost_us"),
+    [
+        ([0] * 6, 3, 0),
+        ([0, 0, 0, 5000, 0, 0], 3, 5000),
+        ([0, 0, 0, 5000, 0, 0], 8, 5000),
+        ([500] * 6, 3, 3000),
+        ([500] * 6, 8, 0),  # a rank with no trace may be later still
+    ],
+)
+def test_the_rank_behind_unmatched_waits_is_named_only_if_it_accounts_for_them(lateness, world_size, cost_us):
+    document = analyze_rows(unmatched_run(lateness), world_size=world_size)
+    found = [(c.rank, c.cause, c.cost_ns / US, c.saving_ns) for c in document.stragglers.culprits]
+    assert found == ([(1, "host", cost_us, None)] if cost_us else [])
+    assert (document.stragglers.matched, "culprit_inferred" in notes_of(document)) == (0, bool(cost_us))
+
+
 def test_a_slow_copy_is_told_from_slow_compute(analyze):
     assert named(analyze(SlowCopy(6, 80))) == [(6, "copy")]
 
