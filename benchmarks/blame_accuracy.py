@@ -6,6 +6,7 @@ Each run draws a layout, a fault and its size from its seed. Half are read as Py
 import random
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -68,12 +69,12 @@ def draw(seed: int, cause: str | None) -> tuple[Job, Fault | None, int]:
     return replace(job, faults=(fault,) if fault else ()), fault, rank
 
 
-def analyze(run: Run, as_table: bool) -> Document:
+def analyze(run: Run, as_table: bool, ranks: list[int] | None = None) -> Document:
     with tempfile.TemporaryDirectory() as folder:
         if as_table:
             run.write_table(Path(folder) / "events.parquet")
         else:
-            run.write_kineto(folder, gzip=False)
+            run.write_kineto(folder, ranks, gzip=False)
         return analyze_paths([folder], Request.of(jobs=1)).document
 
 
@@ -94,6 +95,17 @@ def trial(seed: int, cause: str | None) -> Outcome:
     return Outcome(seed, cause, right, clock_error, error)
 
 
+def trial_with_half_the_ranks(seed: int, cause: str | None) -> tuple[str, str]:
+    """What was planted, and who is named first. A rank that is not the origin counts wherever it is named."""
+    job, fault, rank = draw(seed, cause)
+    recorded = sorted(random.Random(seed).sample(range(job.world_size), job.world_size // 2))
+    named = [culprit.rank for culprit in analyze(simulate(job), False, recorded).stragglers.culprits]
+    planted = "healthy" if fault is None else "origin recorded" if rank in recorded else "origin not recorded"
+    if set(named) - {None, fault and rank}:
+        return planted, "another rank"
+    return planted, "nobody" if not named else "no recorded rank" if named[0] is None else "the origin"
+
+
 def main(runs: int) -> bool:
     outcomes = [trial(seed, CAUSES[seed % 3]) for seed in range(runs)]
     healthy = [trial(runs + seed, None) for seed in range(runs)]
@@ -109,6 +121,9 @@ def main(runs: int) -> bool:
     print(f"healthy runs accused: {accused} of {runs}\nworst clock offset error: {clock_error / 1000:.1f} µs")
     missed = [o.seed for o in (*outcomes, *healthy) if not o.right or (o.saving_error or 0) > 0.05]
     print(f"seeds that missed: {missed}")
+    halves = Counter(trial_with_half_the_ranks(2 * runs + n, (None, "compute", "host")[n % 3]) for n in range(runs))
+    for (planted, named), count in sorted(halves.items()):
+        print(f"half of the ranks traced, {planted}: {named} named in {count}")
     return sum(o.right for o in outcomes) >= 0.98 * runs and accused <= 0.01 * runs and clock_error <= 10_000
 
 

@@ -1,5 +1,7 @@
 """Diagnoses on real traces. The corpus's own check covers the figures."""
 
+import pytest
+
 from tests.timelines import analyze_files
 
 
@@ -18,3 +20,10 @@ def test_only_the_rank_slowed_on_purpose_is_named_in_every_step(corpus):
     document = analyze_files(corpus / "tables/slow_worker.parquet")
     assert [culprit.rank for culprit in document.stragglers.culprits] == [0]
     assert [step.culprit for step in document.steps] == [0] * 44
+
+
+@pytest.mark.parametrize("ranks", ["1-", "8,40,48,56"])
+def test_without_the_slowed_ranks_trace_no_victim_is_named(corpus, ranks):
+    (culprit,) = analyze_files(corpus / "tables/slow_worker.parquet", ranks=ranks).stragglers.culprits
+    assert (culprit.rank, culprit.cause) == (None, "unknown")
+    assert culprit.cost_ns == pytest.approx(44 * 23e9, rel=0.05)  # the published slowdown of 1.973 is 23 s a step

@@ -1,7 +1,8 @@
 """Finds barriers that were not recorded.
 
 An idle gap may itself be a wait. If several ranks sit idle before the same collective and all go on just as another
-rank gets there, they were waiting for it, and blaming their hosts would name the victims.
+rank gets there, they were waiting for it, and blaming their hosts would name the victims. So was one rank that does
+this time after time.
 """
 
 from dataclasses import replace
@@ -10,9 +11,10 @@ import numpy as np
 
 from commscope.analysis.joined import Joined
 from commscope.analysis.peers import Comparison
-from commscope.arrays import count_by, last_at_or_before, sum_by
+from commscope.arrays import count_by, group_ids, last_at_or_before, sum_by
 
 _LEAST_GAP_NS = 1_000_000
+_LEAST_REPEATS = 3
 _COINCIDENCE = 20  # the peer got there within this fraction of the gap before its end
 
 
@@ -36,7 +38,9 @@ def with_hidden_barriers(joined: Joined, comparison: Comparison) -> tuple[Joined
         & (_COINCIDENCE * lag < nodes.gap_ns[idle])
         & (clocks.island[member] == clocks.island[peer_member[found]])
     )
-    waited &= count_by(found[waited], len(peers))[found] > 1
+    pair, pairs = group_ids(member, peer_member[found])
+    steady = count_by(pair[waited], pairs) >= np.maximum(_LEAST_REPEATS, count_by(pair, pairs) / 2)
+    waited &= (count_by(found[waited], len(peers))[found] > 1) | (steady[pair] & (member != peer_member[found]))
     if not waited.any():
         return joined, 0
     rows, after, gap = idle[waited], nodes.after.copy(), nodes.gap_ns.copy()

@@ -12,6 +12,7 @@ from commscope.analysis.critical_path import CAUSES, Bookings
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import Run
 from commscope.analysis.slow_steps import StepTimes
+from commscope.analysis.wording import in_group
 from commscope.arrays import Array, distinct, first_by, gather, lookup, max_by, sum_by
 from commscope.events import Events
 from commscope.intervals import Cover
@@ -113,7 +114,7 @@ def transfer_evidence(joined: Joined, blame: Blame, bookings: Bookings) -> list[
     return [
         Evidence(
             kind="transfer",
-            name=f"{OPS[op[index]]} in group {groups.at(index) or 'unknown'}",
+            name=in_group(OPS[op[index]], groups.at(index)),
             time_ns=int(took[index]),
             reference_ns=int(usual[index]),
             reference="like transfers",

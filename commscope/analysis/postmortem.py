@@ -15,7 +15,7 @@ from commscope.analysis.evidence import Inquiry
 from commscope.analysis.joined import Joined
 from commscope.analysis.run import Run
 from commscope.analysis.slow_steps import StepTimes, beside_typical
-from commscope.analysis.wording import cause_phrase, culprit_name, evidence_phrase, sentence
+from commscope.analysis.wording import cause_phrase, culprit_name, evidence_phrase, in_group, sentence
 from commscope.arrays import Array
 from commscope.errors import CommscopeError
 from commscope.schema import Cause, Excess, Hop, Postmortem, Step, StepTraffic
@@ -94,9 +94,7 @@ def _op_excesses(traffic: list[StepTraffic], slot: int, typical: int) -> list[Ex
     exposed: dict[int, Counter[str]] = {slot: Counter(), typical: Counter()}
     for row in traffic:
         if row.step_index in exposed:
-            exposed[row.step_index][row.op + (f" in group {row.group}" if row.group else "")] += (
-                row.exposed_comm_ns or 0
-            )
+            exposed[row.step_index][in_group(row.op, row.group)] += row.exposed_comm_ns or 0
     rows = [
         Excess(name=n, time_ns=exposed[slot][n], typical_ns=exposed[typical][n])
         for n in exposed[slot] | exposed[typical]

@@ -16,6 +16,7 @@ from commscope.arrays import (
     count_distinct_by,
     group_ids,
     max_by,
+    median_by,
     min_by,
     ordinals,
     percentiles_by,
@@ -53,15 +54,43 @@ def compare_transfers(joined: Joined) -> Transfers:
     sibling = max_by(kind[whole], usual[whole], kinds)[kind]
     borrowed = untraced & (sibling >= 0)
     low, usual = np.where(borrowed, sibling, low), np.where(borrowed, sibling, usual)
+    judged = whole | borrowed | (untraced & (count_by(like, classes)[like] >= _LEAST_LIKE_IF_INCOMPLETE))
+    lone = np.flatnonzero(untraced & (meetings.members == 1))
+    judged[lone] &= ~joined.is_pair[lead[lone]]  # most of a send or receive may be a pipeline's bubble
+    low_there, usual_there = _at_the_same_place(joined, lead[lone], kind[lone])
+    lone, known = lone[usual_there >= 0], usual_there >= 0
+    low[lone], usual[lone], judged[lone] = low_there[known], usual_there[known], True
     # Noise is judged from the fast side, which slow links cannot reach.
     margin = np.clip(sigmas(count) * (usual - low), _LEAST_SHARE * usual, _MOST_SHARE * usual)
     excess = meetings.transfer_ns - usual
-    judged = whole | borrowed | (untraced & (count_by(like, classes)[like] >= _LEAST_LIKE_IF_INCOMPLETE))
     excess *= (excess > np.maximum(margin, _LEAST_NS)) & judged
 
     route = _routes(joined, lead, untraced)
     has_siblings = (min_by(like, route, classes) != max_by(like, route, classes))[like]
     return Transfers(usual, excess, has_siblings, route, _common_member(joined, route, (excess > 0) & whole))
+
+
+def _at_the_same_place(joined: Joined, events: Array, kind: Array) -> tuple[Array, Array]:
+    """A low and a usual length for events whose partners have no trace, or NONE.
+
+    Such an event holds its wait too, and how much of a wait is normal depends on its place in the step.
+    """
+    run, comms, segment = joined.run, joined.run.tables.comms, joined.run.tables.places.segment
+    if not len(events):
+        return events, events
+    place, _ = group_ids(run.segment_program[segment], ordinals(segment), comms.bytes)
+    own, count = group_ids(place[events], run.comm_member[events], kind)
+    low, usual = (column[own] for column in percentiles_by(own, comms.duration_ns[events], count, 16, 50))
+    usual[count_by(own, count)[own] < _LEAST_LIKE_IF_INCOMPLETE] = NONE
+
+    # A partner that is always late shows only beside the ranks of this role whose partners are all there.
+    there, count = group_ids(place, run.comm_slot)
+    peers = np.flatnonzero(joined.meetings.complete[joined.waits.meeting])
+    theirs = median_by(there[peers], comms.duration_ns[peers], count)[there[events]]
+    longer = (theirs >= 0) & (comms.duration_ns[events] > (1 + _LEAST_SHARE) * theirs)
+    lane, lanes = group_ids(run.comm_member[events], joined.matching.group[events], comms.op[events])
+    always = (theirs >= 0) & (3 * sum_by(lane, longer, lanes) > 2 * count_by(lane, lanes))[lane]
+    return np.where(always, theirs, low), np.where(always, theirs, usual)
 
 
 def _routes(joined: Joined, lead: Array, untraced: Array) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 from commscope.analysis.buckets import Buckets, Work
 from commscope.analysis.evidence import Closeup, segment_bounds
 from commscope.analysis.joined import Joined
+from commscope.analysis.wording import in_group
 from commscope.arrays import Array, distinct
 from commscope.events import Events
 from commscope.intervals import Cover
@@ -81,8 +82,7 @@ def _spans(events: Events, has_exposure: bool) -> tuple[list[Span], int]:
     for kind, code, most in (("comm", COMM, _MOST_SPANS), ("host", HOST, _MOST_HOST_SPANS)):
         rows = np.flatnonzero(events.kind == code)
         for row in rows[np.argsort(-interest[rows], kind="stable")[:most]].tolist():
-            group = f" in group {events.group.at(row)}" if events.group.at(row) else ""
-            name = OPS[events.op[row]] + group if code == COMM else str(events.name.at(row))
+            name = in_group(OPS[events.op[row]], events.group.at(row)) if code == COMM else str(events.name.at(row))
             spans.append(Span(kind, int(events.start_ns[row]), int(events.duration_ns[row]), shorten(name, 80)))
     return spans, resolution
 

@@ -26,6 +26,11 @@ def ranks_phrase(ranks: list[int]) -> str:
     return rank_list(ranks, most=4)
 
 
+def in_group(op: str, group: str | None) -> str:
+    """`all_reduce in group 4`; or for several that were taken together, `all_reduce in dp groups`."""
+    return op if not group else f"{op} in {group}" if "groups" in group.split() else f"{op} in group {group}"
+
+
 def culprit_name(culprit: Culprit) -> str:
     if culprit.rank is not None:
         return f"rank {culprit.rank}" + (f" ({culprit.host})" if culprit.host else "")
@@ -51,7 +56,7 @@ def cause_phrase(culprit: Culprit) -> str:
 
 
 def hop_phrase(hop: Hop) -> str:
-    where = hop.op + (f" in group {hop.group}" if hop.group else "")
+    where = in_group(hop.op, hop.group)
     more = f" and {hop.waiting - len(hop.waiting_ranks):,} more" if hop.waiting > len(hop.waiting_ranks) else ""
     waiting = ranks_phrase(hop.waiting_ranks) + more
     return f"Rank {hop.late_rank} reached {where} last; {waiting} waited up to {duration(hop.delay_ns)}."

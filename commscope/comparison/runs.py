@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from commscope.analysis.wording import in_group
 from commscope.comparison.steady import SteadySteps, steady_steps
 from commscope.errors import CommscopeError, InputError
 from commscope.notes import Note, warning
@@ -46,13 +47,9 @@ class NamedRun:
 
     def flow_label(self, op: str, group: str | None) -> str:
         """Such as `all_reduce in group 4 (tp)`."""
-        op = "an unnamed operation" if op == "unknown" else op
-        if group is None:
-            return op
-        if "groups" in group.split():  # several, taken together
-            return f"{op} in {group}"
-        role = self._roles.get(group, "")
-        return f"{op} in group {group}" + ("" if role in group.lower() else f" ({role})")
+        role = self._roles.get(group, "") if group else ""
+        name = in_group("an unnamed operation" if op == "unknown" else op, group)
+        return name if role in (group or "").lower() else f"{name} ({role})"
 
     @property
     def has_markers(self) -> bool:

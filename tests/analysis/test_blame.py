@@ -78,6 +78,19 @@ def test_a_step_that_is_heavy_on_every_stage_accuses_none(analyze):
     assert named(document) == [] and document.steps[5].slow
 
 
+@pytest.mark.parametrize(
+    ("job", "ranks"), [(PIPELINE, [0, 2]), (PIPELINE, [1, 2]), (Job(pp=3, dp=2, microbatches=3), [1, 2, 3])]
+)
+def test_bubbles_spent_waiting_for_a_stage_with_no_trace_are_no_fault(analyze, job, ranks):
+    assert named(analyze(job=job, ranks=ranks)) == []
+
+
+def test_a_stall_on_a_stage_with_no_trace_shows_in_its_neighbour(analyze):
+    (culprit,) = analyze(HostStall(0, 200 * MS, steps=[5]), job=PIPELINE, ranks=[1, 2, 3]).stragglers.culprits
+    assert (culprit.rank, culprit.cause, culprit.suspects, culprit.steps) == (None, "unknown", [0], [5])
+    assert culprit.cost_ns == pytest.approx(200 * MS, rel=0.03)
+
+
 def unmatched_run(lateness):
     """Three ranks, each in a group that no other names. Rank 1's host is late in each step by these µs."""
     rows, now = [], 0
@@ -184,11 +197,12 @@ def test_one_rank_explains_what_one_rank_can_show(analyze):
     assert (postmortem.step, postmortem.culprit, postmortem.evidence[0].name) == (3, None, "DataLoader")
 
 
-def test_idling_at_a_barrier_that_was_not_recorded_is_not_blamed():
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_idling_at_a_barrier_that_was_not_recorded_is_not_blamed(ranks):
     rows = []
     for step in range(4):
         zero = 31_000 * step
-        for rank in range(3):
+        for rank in range(ranks):
             rows.append(compute(zero, zero + (30_000 if rank == 0 else 10_000), rank, step=step))
             rows.append(comm(zero + 30_000 + 100 * rank, zero + 31_000, rank, step=step, group="g", seq=step))
     document = analyze_rows(rows)
