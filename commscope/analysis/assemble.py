@@ -110,7 +110,7 @@ def _delay_caused_ns(run: Run, blame: Blame) -> Array:
 
 def _inferences(blame: Blame | None, barriers: int) -> list[Note]:
     barrier = "Ranks sat idle until a peer caught up. That was taken for a barrier which the trace does not record."
-    culprit = "Where waits are unmatched, the one rank whose own work stood out by as much was taken for their cause."
+    culprit = "Where waits cannot be followed, the one rank whose own work stood out as much was taken for their cause."
     return [
         info("hidden_barrier", barrier, barriers),
         info("culprit_inferred", culprit, blame.inferred_steps if blame else 0),

@@ -11,7 +11,7 @@ from commscope.analysis.joined import Joined
 from commscope.analysis.peers import Comparison
 from commscope.analysis.slow_steps import LEAST_LIKE_STEPS, StepTimes
 from commscope.analysis.transfers import Transfers, compare_transfers
-from commscope.analysis.unmatched_waits import find_unmatched_waits
+from commscope.analysis.unmatched_waits import find_unmatched_waits, without_echoes
 from commscope.arrays import NONE, Array, argmin_by, distinct, first_by, group_ids, median_by, sum_by
 from commscope.schema import Pattern
 
@@ -53,9 +53,10 @@ class _Ledger:
 
 
 def assign_blame(joined: Joined, comparison: Comparison, slow_devices: Array, steps: StepTimes) -> Blame:
-    transfers, unmatched = compare_transfers(joined), find_unmatched_waits(joined, comparison, steps)
-    path = distinct(np.append(walk_back(joined), unmatched.nodes))
-    bookings = book(joined, comparison, transfers, path, unmatched)
+    transfers, path = compare_transfers(joined), walk_back(joined)
+    bookings = book(joined, comparison, transfers, path)
+    unmatched = find_unmatched_waits(joined, comparison, steps, bookings)
+    bookings = without_echoes(Bookings.concat([bookings.take(~np.isin(bookings.node, unmatched.node)), unmatched]))
     usual = steps.duration_ns - np.maximum(steps.excess_ns, 0)
     lasting = np.union1d(slow_devices, _slow_in_most_steps(joined, comparison, transfers, usual))
     lasts = np.isin(bookings.origin, lasting)
@@ -73,7 +74,7 @@ def assign_blame(joined: Joined, comparison: Comparison, slow_devices: Array, st
     origins = list(dict.fromkeys(charged.origin[np.argsort(-_cost_of_origin(charged), kind="stable")].tolist()))
     is_fixed = bool(origins) and origins[0] in np.union1d(bookings.origin[lasts], own_excess.origin)
     pattern: Pattern = "fixed" if is_fixed else _pattern(bookings.take(passing), int(np.count_nonzero(usual)))
-    inferred = len(distinct(kept.slot[np.isin(kept.node, unmatched.nodes)]))
+    inferred = len(distinct(kept.slot[np.isin(kept.node, unmatched.node)]))
     by_step = _step_origins(kept, lasting, steps)
     return Blame(comparison, transfers, path, kept, charged, origins, by_step, pattern, inferred)
 

@@ -47,6 +47,8 @@ def match_by_ends(
     op = comms.op[rows[own]]
     is_pair = np.isin(op, POINT_TO_POINT)
     paired = (size == 2) & (sum_by(cluster, op == SEND, count) == sum_by(cluster, op == RECV, count))
+    peer, rank = comms.peer[rows[own]], run.ranks[member]
+    paired &= sum_by(cluster, (peer >= 0) & (peer != sum_by(cluster, rank, count)[cluster] - rank), count) == 0
     valid = ((size > 1) & (distinct == size))[cluster] & (~is_pair | paired[cluster])
 
     inferred = membership.group[rows[own]] < 0

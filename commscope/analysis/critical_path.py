@@ -12,7 +12,6 @@ import numpy as np
 from commscope.analysis.joined import Joined
 from commscope.analysis.peers import Comparison
 from commscope.analysis.transfers import Transfers
-from commscope.analysis.unmatched_waits import UnmatchedWaits
 from commscope.arrays import (
     NONE,
     Array,
@@ -83,18 +82,20 @@ def felt_in(joined: Joined, rows: Array) -> Array:
     return np.where((rows <= last[segment]) & (own >= 0), own, gather(run.segment_slot[steps], found, own))
 
 
-def book(
-    joined: Joined, comparison: Comparison, transfers: Transfers, path: Array, unmatched: UnmatchedWaits
-) -> Bookings:
-    run, nodes = joined.run, joined.run.tables.nodes
-    parts = []
+def local_excess(joined: Joined, comparison: Comparison, chosen: Array) -> Bookings:
+    """What these nodes took over their like, with `slot` not yet filled."""
+    run, parts = joined.run, []
     for cause, excess in ((COMPUTE, comparison.compute_ns), (COPY, comparison.copy_ns), (HOST, comparison.idle_ns)):
-        rows = path[excess[path] > 0]
-        segment = nodes.segment[rows]
+        rows = chosen[excess[chosen] > 0]
+        segment = run.tables.nodes.segment[rows]
         causes = np.where(run.segment_known[segment], cause, UNKNOWN)
         origin, cost = run.segment_member[segment].astype(np.int64), excess[rows].astype(np.int64)
         parts.append(Bookings(origin, causes, cost, rows, rows, np.full(len(rows), NONE)))
+    return Bookings.concat(parts)
 
+
+def book(joined: Joined, comparison: Comparison, transfers: Transfers, path: Array) -> Bookings:
+    nodes, parts = joined.run.tables.nodes, [local_excess(joined, comparison, path)]
     rows = path[nodes.is_comm[path]]
     meeting = joined.waits.meeting[joined.node_comm[rows]]
     slow = np.flatnonzero(transfers.excess_ns[meeting] > 0)
@@ -107,10 +108,10 @@ def book(
     )
     bookings = Bookings.concat(parts)
     bookings = bookings.replace(slot=felt_in(joined, bookings.node))
-    return _within_waits(joined, bookings.take(bookings.slot >= 0), path, unmatched)
+    return _within_waits(joined, bookings.take(bookings.slot >= 0), path)
 
 
-def _within_waits(joined: Joined, bookings: Bookings, path: Array, unmatched: UnmatchedWaits) -> Bookings:
+def _within_waits(joined: Joined, bookings: Bookings, path: Array) -> Bookings:
     """A rank cannot have cost a step more than others waited in it: along the path, or for that rank itself."""
     run, meetings, events = joined.run, joined.meetings, joined.node_comm[path]
     events = events[events >= 0]
@@ -124,7 +125,6 @@ def _within_waits(joined: Joined, bookings: Bookings, path: Array, unmatched: Un
     waited = np.maximum(
         (along + joined.unrecorded_waits_ns)[bookings.slot], sum_by(ids[size:], meetings.delay_ns[rows], count)[own]
     )
-    waited += unmatched.waits_ns[bookings.slot] * np.isin(bookings.node, unmatched.nodes)
     share = np.minimum(waited / np.maximum(sum_by(own, bookings.cost_ns * is_local, count)[own], 1), 1)
     cost = np.where(is_local, bookings.cost_ns * share, bookings.cost_ns).astype(np.int64)
     return bookings.replace(cost_ns=cost).take(cost > 0)

@@ -91,6 +91,11 @@ def test_a_stall_on_a_stage_with_no_trace_shows_in_its_neighbour(analyze):
     assert culprit.cost_ns == pytest.approx(200 * MS, rel=0.03)
 
 
+@pytest.mark.parametrize("ranks", [[0, 2, 4, 7], [1, 3, 4, 6]])
+def test_a_delay_that_comes_back_through_ranks_with_no_trace_is_named_once(analyze, ranks):
+    assert named(analyze(HostStall(4, 40 * MS, steps=[5]), ranks=ranks)) == [(4, "host")]
+
+
 def unmatched_run(lateness):
     """Three ranks, each in a group that no other names. Rank 1's host is late in each step by these µs."""
     rows, now = [], 0

@@ -108,6 +108,12 @@ def test_gloo_threads_in_lockstep_are_not_pooled():
     assert analyze_rows(rows, GRID, hosts=["h"] * 4).stragglers.matched == 0
 
 
+@pytest.mark.parametrize(("source", "unmatched"), [(0, False), (7, True)])
+def test_ends_that_coincide_do_not_pair_a_receive_with_another_ranks_send(source, unmatched):
+    rows = [comm(1000, 1100, 0, "send", group="pp"), comm(0, 1100, 1, "recv", group="pp", peer=source)]
+    assert ("unmatched" in notes_of(analyze_rows(rows, {"pp": range(8)}))) == unmatched
+
+
 def test_a_buffered_send_does_not_wait_for_its_receive():
     rows = [
         comm(0, 10, 0, op="send", peer=1),
