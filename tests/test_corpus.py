@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.timelines import analyze_files
+from tests.timelines import analyze_files, notes_of
 
 
 def test_a_pipeline_jobs_axes_stand_apart(corpus):
@@ -27,3 +27,8 @@ def test_without_the_slowed_ranks_trace_no_victim_is_named(corpus, ranks):
     (culprit,) = analyze_files(corpus / "tables/slow_worker.parquet", ranks=ranks).stragglers.culprits
     assert (culprit.rank, culprit.cause) == (None, "unknown")
     assert culprit.cost_ns == pytest.approx(44 * 23e9, rel=0.05)  # the published slowdown of 1.973 is 23 s a step
+
+
+def test_idling_that_may_be_a_wait_for_a_rank_with_no_trace_is_doubted(corpus):
+    document = analyze_files(corpus / "tables/slow_worker.parquet", ranks="4,20,32,52")
+    assert "unexplained_idling" in notes_of(document) and "holds up" not in document.verdict

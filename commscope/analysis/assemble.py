@@ -125,12 +125,24 @@ def _limits(document: Document, run: Run) -> list[Note]:
     error = document.stragglers.replay_error or 0
     at_least = "" if run.identity.world_size else "at least "
     consequence = " Waiting for the others looks like transfer." if summary.comm_ns else ""
+    idle = [
+        culprit.rank for culprit in document.stragglers.culprits[:1] if culprit.cause == "host" and not culprit.evidence
+    ]
     no_markers = bool(run.exposed_ranks and np.all(run.tables.segments.step < 0))
     return [
         warning(
             "missing_ranks",
             f"Only {world - missing:,} of {at_least}{world:,} ranks were recorded.{consequence}",
             missing,
+        ),
+        *(
+            warning(
+                "unexplained_idling",
+                f"No host span shows why rank {rank} idles. It may be a victim, waiting outside any recorded "
+                "collective for a rank with no trace.",
+                run.lacks_ranks,
+            )
+            for rank in idle
         ),
         info("unaligned_clocks", "No synchronising collective ties some ranks' clocks to the lowest rank's.", untied),
         info("no_steps", "There are no step markers, so the run counts as one step. See --step-marker.", no_markers),

@@ -56,6 +56,8 @@ def verdict(document: Document) -> str:
         when = steps_phrase(worst.steps, len(steps)) if document.stragglers.pattern == "one_off" else ""
         if worst.rank is None and worst.cause == "unknown":
             text += f", and the trail of waits{when} ends at {culprit_name(worst).rstrip(',')}"
+        elif any(note.code == "unexplained_idling" for note in document.notes):
+            text += f", and the trail of waits{when} ends where {culprit_name(worst)} sits idle"
         elif document.stragglers.shared:
             ranks_named = [c.rank for c in document.stragglers.culprits if c.rank is not None]
             text += f", and {ranks_phrase(ranks_named)} hold up the others"

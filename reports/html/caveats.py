@@ -13,7 +13,7 @@ _CODES = {
     },
     "delay": {
         *("ambiguous_group", "culprit_inferred", "group_assumed", "missing_ranks", "shared_group_name"),
-        *("start_skew", "unmatched"),
+        *("start_skew", "unexplained_idling", "unmatched"),
     },
     "steps": {"no_step_marker"},
     "clocks": {"unaligned_clocks"},
