@@ -80,7 +80,7 @@ def assemble(run: Run, request: Request, about: RunInfo, detail: Detail, logs: S
         efficiency=efficiency,
     )
     notes = [*run.identity.notes, *_limits(document, run), *tails.matching_notes(joined), *mfu_notes]
-    document = replace(document, notes=merge_notes([*notes, *_inferences(blame, barriers)]))
+    document = replace(document, notes=merge_notes([*notes, *_inferences(document, run, blame, barriers)]))
     if logs:
         from commscope.analysis.logs import add_logs
 
@@ -108,13 +108,19 @@ def _delay_caused_ns(run: Run, blame: Blame) -> Array:
     return sum_by(own.origin, own.cost_ns, len(run.ranks))
 
 
-def _inferences(blame: Blame | None, barriers: int) -> list[Note]:
+def _inferences(document: Document, run: Run, blame: Blame | None, barriers: int) -> list[Note]:
+    """Where blame rests on more than matched collectives."""
     barrier = "Ranks sat idle until a peer caught up. That was taken for a barrier which the trace does not record."
     culprit = "Where waits cannot be followed, the one rank whose own work stood out as much was taken for their cause."
-    return [
+    notes = [
         info("hidden_barrier", barrier, barriers),
         info("culprit_inferred", culprit, blame.inferred_steps if blame else 0),
     ]
+    worst = next(iter(document.stragglers.culprits), None)
+    if worst and worst.cause == "host" and not worst.evidence and run.lacks_ranks:
+        doubt = "It may be a victim, waiting outside any recorded collective for a rank with no trace."
+        notes.append(warning("unexplained_idling", f"No host span shows why rank {worst.rank} idles. {doubt}"))
+    return notes
 
 
 def _limits(document: Document, run: Run) -> list[Note]:
@@ -125,24 +131,12 @@ def _limits(document: Document, run: Run) -> list[Note]:
     error = document.stragglers.replay_error or 0
     at_least = "" if run.identity.world_size else "at least "
     consequence = " Waiting for the others looks like transfer." if summary.comm_ns else ""
-    idle = [
-        culprit.rank for culprit in document.stragglers.culprits[:1] if culprit.cause == "host" and not culprit.evidence
-    ]
     no_markers = bool(run.exposed_ranks and np.all(run.tables.segments.step < 0))
     return [
         warning(
             "missing_ranks",
             f"Only {world - missing:,} of {at_least}{world:,} ranks were recorded.{consequence}",
             missing,
-        ),
-        *(
-            warning(
-                "unexplained_idling",
-                f"No host span shows why rank {rank} idles. It may be a victim, waiting outside any recorded "
-                "collective for a rank with no trace.",
-                run.lacks_ranks,
-            )
-            for rank in idle
         ),
         info("unaligned_clocks", "No synchronising collective ties some ranks' clocks to the lowest rank's.", untied),
         info("no_steps", "There are no step markers, so the run counts as one step. See --step-marker.", no_markers),

@@ -77,7 +77,9 @@ def matching_notes(joined: Joined) -> list[Note]:
             "Communication events have no certain partner on another recorded rank, so their wait is unknown.",
             int(np.count_nonzero(unmatched) - ambiguous),
         ),
-        make("unmatched", "Some name no group, and their ends fit none of their rank's groups.", int(ambiguous)),
+        make(
+            "unmatched", "Events that name no group fit none of their rank's, so their wait is unknown.", int(ambiguous)
+        ),
         info(
             "group_assumed",
             "Collectives name no group; all ranks were taken as one, as their ends agree.",
