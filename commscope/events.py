@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from commscope.arrays import NONE, Array
+from commscope.arrays import NONE, Array, order_by, spans_of
 from commscope.columns import Columns, Labels, constant
 from commscope.vocabulary import DIRECTIONS, KINDS, OPS
 
@@ -69,3 +69,11 @@ class Events(Columns):
 
 
 TEXT_COLUMNS = frozenset(field.name for field in dataclasses.fields(Events) if field.type == "Labels")
+
+
+def for_each_device(spans: Events, span_process: Array, timeline_process: Array) -> Events:
+    """A process's host spans, once on each of its timelines."""
+    order = order_by(timeline_process)
+    begins, ends = (np.searchsorted(timeline_process[order], span_process, side) for side in ("left", "right"))
+    rows = np.repeat(np.arange(len(spans)), ends - begins)
+    return spans.take(rows).replace(timeline=order[spans_of(begins, ends - begins)])

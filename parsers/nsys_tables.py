@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commscope.arrays import NONE, Array, count_by, first_by, group_ids, max_by, order_by, spans_of, sum_by
+from commscope.arrays import NONE, Array, count_by, first_by, group_ids, max_by, sum_by
 from commscope.columns import Columns, Labels
 from commscope.errors import InputError, NotATrace
-from commscope.events import LATEST_NS, Events
+from commscope.events import LATEST_NS, Events, for_each_device
 from commscope.notes import Note, info, warning
 from commscope.options import ReadOptions
 from commscope.parsers import nsys_host as host
@@ -125,7 +125,7 @@ def _events(database: Database, work: _Work, options: ReadOptions, notes: list[N
     device, owner = device[used], owner[used]
     timeline, count = group_ids(device, owner)
     first = first_by(timeline, count)
-    spans = _for_each_device(*host.context(calls, ranges, options), owner[first])
+    spans = for_each_device(*host.context(calls, ranges, options), owner[first])
     events = Events.concat([events.take(used).replace(timeline=timeline), spans])
     return events.replace(timeline=events.timeline.astype(np.int32)), device[first]
 
@@ -140,13 +140,6 @@ def _is_used(device: Array, process: Array, is_comm: Array) -> Array:
         busiest = np.maximum(busiest, max_by(same, events, groups)[same])
     used: Array = ((events * _BARELY_USED >= busiest) | (count_by(pair[is_comm], count) > 0))[pair]
     return used
-
-
-def _for_each_device(spans: Events, span_process: Array, timeline_process: Array) -> Events:
-    order = order_by(timeline_process)
-    begins = np.searchsorted(timeline_process[order], span_process, "left")
-    sizes = np.searchsorted(timeline_process[order], span_process, "right") - begins
-    return spans.take(np.repeat(np.arange(len(spans)), sizes)).replace(timeline=order[spans_of(begins, sizes)])
 
 
 def _mostly_graphs(events: Events, timelines: int, notes: list[Note]) -> Array:

@@ -17,9 +17,8 @@ from commscope.arrays import (
     lookup,
     max_by,
     ordinals,
-    spans_of,
 )
-from commscope.events import LATEST_NS, Events
+from commscope.events import LATEST_NS, Events, for_each_device
 from commscope.intervals import enclosing, parents
 from commscope.notes import Note, info, warning
 from commscope.options import ReadOptions
@@ -111,7 +110,9 @@ def read_kineto(spans: Spans, options: ReadOptions) -> Trace:
         owner = distinct(owners.of(host_rows)) if len(host_rows) else np.zeros(1, int)
         device = np.full(len(owner), NONE)
     context_rows, context = host_events(spans, options)
-    events = Events.concat([work.events.replace(timeline=timeline), _share(context, owners.of(context_rows), owner)])
+    events = Events.concat(
+        [work.events.replace(timeline=timeline), for_each_device(context, owners.of(context_rows), owner)]
+    )
     events, cleaned = clean_device_events(events)
     ranks, events = _name_ranks(spans, owners, owner, events, notes)
     host = spans.header.get("host_name")
@@ -242,13 +243,6 @@ def _measured(spans: Spans, rows: Rows, notes: list[Note]) -> Array:
         warning("dropped_events", "Collectives whose end was not recorded were dropped.", (~measured).sum()),
     ]
     return measured
-
-
-def _share(context: Events, context_owner: Array, timeline_owner: Array) -> Events:
-    """A process's host spans, once for each of its devices."""
-    begins, ends = (np.searchsorted(timeline_owner, context_owner, side) for side in ("left", "right"))
-    rows = np.repeat(np.arange(len(context)), ends - begins)
-    return context.take(rows).replace(timeline=spans_of(begins, ends - begins))
 
 
 def _name_ranks(

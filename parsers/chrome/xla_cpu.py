@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from commscope.arrays import NONE, Array, distinct, gather
-from commscope.events import Events
+from commscope.arrays import NONE, Array, gather
+from commscope.events import Events, for_each_device
 from commscope.intervals import enclosing
 from commscope.notes import info, warning
 from commscope.options import ReadOptions
@@ -61,9 +61,11 @@ def read_xla_cpu(spans: Spans, options: ReadOptions) -> Trace:
     default = spans.numbers(rows, lambda site: HOST if _CONTROL_FLOW.match(site.name) else COMPUTE)
     work = classify(_events(spans, rows, timeline=timeline, op=op), options.classifier, np.where(op < 0, default, COMM))
     markers = _step_markers(spans, timed, rows)
-    events = [innermost_work(work), *(markers.replace(timeline=np.full(len(markers), t)) for t in distinct(timeline))]
+    markers = for_each_device(markers, np.zeros(len(markers), int), np.zeros(len(devices), int))
     timelines = [Timeline(None, device="CPU") for _ in devices]
-    return Trace(Header("xla", timelines, notes=[info("cpu_run", _CPU_RUN)]), Events.concat(events))
+    return Trace(
+        Header("xla", timelines, notes=[info("cpu_run", _CPU_RUN)]), Events.concat([innermost_work(work), markers])
+    )
 
 
 def _step_markers(spans: Spans, timed: Rows, work: Rows) -> Events:
