@@ -34,7 +34,7 @@ def verdict(document: Document) -> str:
             "compute timings." if summary.comm_ns else "device timings."
         )
     if not summary.comm_ns:
-        if any(note.code == "no_comm_kernels" for note in document.notes):
+        if _severity(document, "no_comm_kernels"):
             return "No kernel was recognised as communication, although the host called collectives."
         fused = f" outside fused kernels, which take {duration(summary.fused_ns)}" if summary.fused_ns else ""
         return (
@@ -56,7 +56,7 @@ def verdict(document: Document) -> str:
         when = steps_phrase(worst.steps, len(steps)) if document.stragglers.pattern == "one_off" else ""
         if worst.rank is None and worst.cause == "unknown":
             text += f", and the trail of waits{when} ends at {culprit_name(worst).rstrip(',')}"
-        elif any(note.code == "unexplained_idling" for note in document.notes):
+        elif _severity(document, "unexplained_idling"):
             text += f", and the trail of waits{when} ends where {culprit_name(worst)} sits idle"
         elif document.stragglers.shared:
             ranks_named = [c.rank for c in document.stragglers.culprits if c.rank is not None]
@@ -64,6 +64,11 @@ def verdict(document: Document) -> str:
         else:
             text += f", and {culprit_name(worst)} holds up the others{when}"
     return sentence(text) + _copies_remark(document)
+
+
+def _severity(document: Document, code: str) -> str | None:
+    """Of the note with this code, or None if there is none."""
+    return next((note.severity for note in document.notes if note.code == code), None)
 
 
 def _copies_remark(document: Document) -> str:
@@ -250,13 +255,13 @@ def _remaining_time(document: Document, found: list[Finding]) -> list[Finding]:
         advice = "Use more microbatches or an interleaved schedule, and balance the stages."
         rest.append(Finding(code="pipeline_bubble", message=message, cost_ns=bubbles, next_step=advice))
     waits = (summary.exposed_wait_ns or 0) if explained > slow_transfers else bubbles
-    if any(note.code == "culprit_inferred" for note in document.notes):  # so the others' waits are not all counted
+    if _severity(document, "culprit_inferred"):  # so the others' waits are not all counted
         waits = max(waits, explained - explained // len(document.ranks) - slow_transfers)
     cost = (summary.exposed_comm_ns or 0) - waits - slow_transfers
     if _matters(document, cost, _WORTH_SAYING) and document.ops:
         apart = "waiting for peers" if waits > bubbles else "pipeline bubbles" if bubbles else ""
         apart = apart or ("what the culprits cost" if slow_transfers else "")
-        is_split = apart and not any(n.code == "unmatched" and n.severity == "warning" for n in document.notes)
+        is_split = apart and _severity(document, "unmatched") != "warning"
         op = max(document.ops, key=lambda op: op.exposed_transfer_ns or 0) if is_split else document.ops[0]
         message = f"communication is exposed for {_at_stake(document, cost)}, most of all in {op.op}"
         message = sentence(f"apart from {apart}, {message}" if apart else message)

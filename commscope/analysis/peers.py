@@ -63,11 +63,13 @@ def compare_with_peers(run: Run, times: StepTimes) -> tuple[Comparison, Array]:
     """And the members that compute slowly throughout."""
     nodes = run.tables.nodes
     stretch, count = _stretches(nodes)
-    like, classes, kind = _like_stretches(run, stretch, count)
+    first = first_by(stretch, count)
+    like, classes, kind = _like_stretches(run, stretch, first)
     if len(stalls := lone_stalls(run, times)):
-        like, classes = group_ids(_or_other_steps(run, stalls, times, stretch, like, kind))
+        like, classes = group_ids(_or_other_steps(run, stalls, times, first, like, kind))
     sizes = count_by(like, classes)
-    member = run.segment_member[nodes.segment[first_by(stretch, count)]]
+    member = run.segment_member[nodes.segment[first]]
+    del first
     noise = _Noise(member, kind, (sizes < 4)[like], run.slots)
     levelled, levelled_gap, fixed, fixed_gap = np.zeros((4, len(nodes)), np.float32)
     usual_so_far, excesses = np.zeros(classes, np.int64), []
@@ -133,14 +135,13 @@ def _parts(nodes: Nodes, measure: str) -> tuple[Array, Array | int]:
     return nodes.compute_ns if measure == "compute" else nodes.copy_ns, 0
 
 
-def _like_stretches(run: Run, stretch: Array, count: int) -> tuple[Array, int, Array]:
+def _like_stretches(run: Run, stretch: Array, first: Array) -> tuple[Array, int, Array]:
     """Each stretch's class of like work, the number of classes, and its kind, which is the same in every step.
 
     Stretches are alike if they hold the same kernels for the same time in their step. So are those at the same place
     among the same collectives, whatever they hold: a straggler may be running other kernels.
     """
-    nodes = run.tables.nodes
-    first = first_by(stretch, count)
+    nodes, count = run.tables.nodes, len(first)
     segment, position = nodes.segment[first], nodes.position[first]
     slot, program = run.segment_slot[segment], run.segment_program
     # Where compute was not recorded, a gap is all of the work between two collectives, and depends on the role.
@@ -158,7 +159,7 @@ def _like_stretches(run: Run, stretch: Array, count: int) -> tuple[Array, int, A
     return like.astype(np.int32), classes, kind.astype(np.int32)
 
 
-def _or_other_steps(run: Run, stalls: Array, times: StepTimes, stretch: Array, like: Array, kind: Array) -> Array:
+def _or_other_steps(run: Run, stalls: Array, times: StepTimes, first: Array, like: Array, kind: Array) -> Array:
     """A rank with a role of its own, such as a pipeline's only first stage, has no peer for some of its work.
 
     Where it alone made a step slow, that work is set beside the same in its usual steps.
@@ -166,7 +167,6 @@ def _or_other_steps(run: Run, stalls: Array, times: StepTimes, stretch: Array, l
     slot, member, nodes = run.segment_slot, run.segment_member, run.tables.nodes
     pooled = np.isin(member, member[stalls]) & (slot >= 0) & times.judged[slot] & ~times.slow[slot]
     pooled[stalls] = True
-    first = first_by(stretch, len(like))
     rows = np.flatnonzero((np.bincount(like)[like] == 1) & pooled[nodes.segment[first]])
     own = nodes.take(first[rows])
     place = np.where(own.position < 0, -1 - kind[rows], 4 * own.position + 2 * own.is_comm + own.is_side)
