@@ -15,12 +15,14 @@ from commscope.base.processes import run_in_processes
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.parsers.io.bytestream import ByteStream
+from commscope.parsers.trace_json.collector import Collector, Part, join_parts
 from commscope.parsers.trace_json.pairs import complete_spans
 from commscope.parsers.trace_json.repair import Broken, Incomplete, TooDeep, repair_value
 from commscope.parsers.trace_json.scanner import Scan, Scanner
-from commscope.parsers.trace_json.spans import Collector, Part, Spans, join_parts
+from commscope.parsers.trace_json.spans import Spans
 
 LEAST_PART_BYTES = 12 << 20  # less is read before a worker has started
+LEAST_BYTES_BY_SHAPES = 20 << 20  # less is decoded event by event before Arrow has been imported
 _BLOCK_BYTES = 128 << 10  # the allocator hands larger ones back to the system, and each then costs page faults
 _INFLATING_SHARE = 0.15  # of the time to read some bytes
 LABELS = "commscope_labels"  # what `record --label` writes
@@ -57,9 +59,9 @@ def read_spans(path: Path, label: str, jobs: int = 1) -> tuple[Spans, list[Note]
 
 
 def _scan(path: Path, label: str, jobs: int) -> list[tuple[Part, Scan]]:
-    size = ByteStream(path, label).estimated_bytes() if jobs > 1 else 0
+    size = ByteStream(path, label).estimated_bytes()
     count = min(jobs, size // LEAST_PART_BYTES)
-    scan_part = partial(_scan_part, path, label)
+    scan_part = partial(_scan_part, path, label, size >= LEAST_BYTES_BY_SHAPES)
     if count > 1:
         # To reach its part of a compressed file, a worker must inflate all before it, so later parts are shorter.
         shares = (1 - _INFLATING_SHARE * (size > path.stat().st_size)) ** np.arange(count)
@@ -77,9 +79,9 @@ def _scan(path: Path, label: str, jobs: int) -> list[tuple[Part, Scan]]:
     return [scan_part((0, None))]
 
 
-def _scan_part(path: Path, label: str, bounds: tuple[Any, Any]) -> tuple[Part, Scan]:
+def _scan_part(path: Path, label: str, by_shapes: bool, bounds: tuple[Any, Any]) -> tuple[Part, Scan]:
     scanner = Scanner(ByteStream(path, label, _BLOCK_BYTES), *bounds)
-    return Collector().collect(scanner), scanner.scan
+    return Collector().collect(scanner, by_shapes), scanner.scan
 
 
 def _ends_whole(after: bytes, damaged: bool) -> bool:

@@ -51,6 +51,9 @@ _WANTED_ARGS = (
 COUNTERS = ("correlation", "connection_id", "rank", "Seq")
 """Args that differ from event to event, and so become columns."""
 
+SHARED_KEYS = ("ph", "cat", "name", "pid", "tid", "local", "global", "rank", *_WANTED_ARGS)
+"""Keys that are read, and whose values many events share."""
+
 _COUNTER_FIELDS = [(name, Any, NONE) for name in COUNTERS]
 _Links = msgspec.defstruct("Links", _COUNTER_FIELDS, gc=False)
 _Wanted = msgspec.defstruct(

@@ -5,7 +5,7 @@ is damaged, it fails to decode and is retried smaller, down to one event, which 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -15,6 +15,7 @@ from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.trace_json.repair import MOST_NESTING, Broken, Incomplete, TooDeep, repair_value
 
 PIECE_BYTES = 64 << 10  # small enough for the decoded events to stay in the processor's cache
+BLOCK_BYTES = 1 << 20  # offered to a shortcut at once
 MOST_EVENT_BYTES = 64 << 20  # bounds the memory spent on a string that never ends
 MOST_DROPPED_EVENTS = 100_000  # each costs a slow attempt at repair, and such a file is no trace
 _LOOKAHEAD_BYTES = 4096  # more than the patterns that tell where a string or an event ends can span
@@ -52,6 +53,17 @@ _MANY = msgspec.json.Decoder(list[RawEvent])
 _ONE = msgspec.json.Decoder(RawEvent)
 _REFUSED = (msgspec.DecodeError, UnicodeDecodeError)
 
+Shortcut = Callable[[memoryview], bool]
+"""Is offered a block of events before they are decoded, and says whether it took them."""
+
+
+def decode_each(texts: Iterable[bytes]) -> list[RawEvent] | None:
+    """None unless each is one valid event, with no more than separators after it."""
+    try:
+        return [_ONE.decode(text.rstrip(b", \t\r\n")) for text in texts]
+    except _REFUSED:
+        return None
+
 
 @dataclass
 class Scan:
@@ -77,14 +89,14 @@ class Scanner:
         self._end, self._piece_bytes = end, piece_bytes
         self._exhausted = False
 
-    def __iter__(self) -> Iterator[list[RawEvent]]:
+    def pieces(self, shortcut: Shortcut | None = None) -> Iterator[list[RawEvent]]:
         try:
             if self._offset:
                 self._at = self._seam(0)[1]
             else:
                 self._find_events()
             self.scan.begin = self._offset + self._at
-            yield from self._pieces()
+            yield from self._pieces(shortcut)
         except (RecursionError, TooDeep):
             raise self._past_limit(f"nests more than {MOST_NESTING} levels deep") from None
         self.scan.cut_short |= self._stream.cut_short
@@ -158,8 +170,8 @@ class Scanner:
                 self.scan.before, self._at = before_phase[: array.end()] if array[1] else b"[", self._at + array.end()
                 return
 
-    def _pieces(self) -> Iterator[list[RawEvent]]:
-        size = self._piece_bytes
+    def _pieces(self, shortcut: Shortcut | None) -> Iterator[list[RawEvent]]:
+        size, refused_until, refusals = self._piece_bytes, 0, 0
         while True:
             past_end = self._end is not None and self._offset + self._at > self._end
             first = self._next_byte()
@@ -169,7 +181,13 @@ class Scanner:
             if past_end:
                 self.scan.end = position
                 return
-            cut, _ = self._seam(size if self._end is None else min(size, max(self._end - position, 0)))
+            if shortcut and position >= refused_until:
+                if self._offer(shortcut):
+                    refusals = 0
+                    continue
+                # Damage is often all through a file, so each refusal in a row doubles the pause.
+                refused_until, refusals = position + (BLOCK_BYTES << refusals), refusals + 1
+            cut = self._cut(size)
             events = self._decode(cut)
             if events is not None:
                 self._at, size = cut, min(2 * size + 1, self._piece_bytes)
@@ -180,6 +198,19 @@ class Scanner:
                 yield self._repair_one()
                 if self.scan.dropped > MOST_DROPPED_EVENTS:
                     raise self._past_limit(f"has more than {MOST_DROPPED_EVENTS:,} events beyond repair")
+
+    def _cut(self, size: int) -> int:
+        """The end of the piece that is about so long, or shorter if the part ends first."""
+        return self._seam(size if self._end is None else min(size, max(self._end - self._offset - self._at, 0)))[0]
+
+    def _offer(self, shortcut: Shortcut) -> bool:
+        """The file's last events are never offered, since what follows them is none."""
+        self._read(BLOCK_BYTES + self._piece_bytes)
+        size = min(BLOCK_BYTES, len(self._text) - self._at - self._piece_bytes)
+        cut = self._cut(size) if size > 0 else self._at
+        if taken := self._at < cut <= self._at + 2 * BLOCK_BYTES and shortcut(memoryview(self._text)[self._at : cut]):
+            self._at = cut
+        return taken
 
     def _decode(self, cut: int) -> list[RawEvent] | None:
         piece = memoryview(self._text)[self._at : cut]

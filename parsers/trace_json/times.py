@@ -45,28 +45,37 @@ def _convert(text: bytes) -> Array | None:
         whole = np.fromiter(integers, np.int64, len(integers))
         return whole * 1000 if np.abs(whole.astype(float)).max(initial=0) < LATEST_NS // 1000 else None
     floats = _FLOATS.decode(text)
-    us = np.fromiter(floats, np.float64, len(floats))
+    if b"e" in text or b"E" in text:
+        return _from_floats(np.array(floats)) if max(map(abs, floats)) < _FLOAT_HOLDS_NS else None
+    commas = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))
+    bounds = np.concatenate([[0], commas, [len(text)]])
+    return exact_from_floats(np.fromiter(floats, np.float64, len(floats)), text, bounds)
+
+
+def exact_from_floats(us: Array, text: bytes, bounds: Array) -> Array | None:
+    """Each number lies in `text` between two bounds, with no exponent. None if one is too large to be made exact."""
     largest = np.abs(us).max()
     if largest < _FLOAT_HOLDS_NS:
         return _from_floats(us)
-    if largest >= _FLOAT_HOLDS_US or us.min() < 0 or b"e" in text or b"E" in text:
+    if largest >= _FLOAT_HOLDS_US or us.min() < 0:
         return None
-    fraction_ns = _fractions_ns(text, len(us))
+    fraction_ns = _fractions_ns(text[: bounds[-1]], bounds)
     ns: Array = np.rint(us - fraction_ns / 1000).astype(np.int64) * 1000 + fraction_ns
     return ns
 
 
-def _fractions_ns(text: bytes, count: int) -> Array:
+def _fractions_ns(text: bytes, bounds: Array) -> Array:
     """The digits after each number's point, which a float of epoch microseconds has lost."""
     chars = np.frombuffer(text + b"    ", np.uint8)
     points = np.flatnonzero(chars == ord("."))
-    tenths_ns, is_digit = np.zeros(len(points), np.int64), np.ones(len(points), bool)
+    number = np.arange(len(points)) if len(points) == len(bounds) - 1 else np.searchsorted(bounds, points, "right") - 1
+    tenths_ns, is_digit, ends = np.zeros(len(points), np.int64), np.ones(len(points), bool), bounds[number + 1]
     for place in range(1, 5):
         digit = chars[points + place] - np.uint8(ord("0"))
-        is_digit &= digit < 10
+        is_digit &= (digit < 10) & (points + place < ends)
         tenths_ns = tenths_ns * 10 + digit * is_digit
-    fractions = np.zeros(count, np.int64)
-    fractions[np.searchsorted(np.flatnonzero(chars == ord(",")), points)] = (tenths_ns + 5) // 10
+    fractions = np.zeros(len(bounds) - 1, np.int64)
+    fractions[number] = (tenths_ns + 5) // 10
     return fractions
 
 
@@ -76,10 +85,10 @@ def _from_floats(us: Array) -> Array:
     return ns
 
 
-def durations_ns(values: Sequence[float | str | None]) -> Array:
+def durations_ns(values: Sequence[float | str | None] | Array) -> Array:
     """A duration is small enough for a float. What is missing or no number gives INVALID."""
     try:
-        us = np.fromiter(values, np.float64, len(values))
+        us = values if isinstance(values, np.ndarray) else np.fromiter(values, np.float64, len(values))
     except ValueError:
         return np.array([exact_ns(str(value)) for value in values], np.int64)
     valid = np.abs(us) < LATEST_NS // 1000

@@ -23,9 +23,10 @@ from commscope.parsers.common.json_numbers import small_number, whole_number
 from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.io.sources import File
 from commscope.parsers.trace_json import fields
+from commscope.parsers.trace_json.collector import Collector, join_parts
 from commscope.parsers.trace_json.container import read_spans
 from commscope.parsers.trace_json.scanner import Scanner
-from commscope.parsers.trace_json.spans import Collector, Rows, Site, Spans, join_parts
+from commscope.parsers.trace_json.spans import Rows, Site, Spans
 
 _VENDOR_LANES = ("Computing", "Communication", "Communication(Not Overlapped)")
 

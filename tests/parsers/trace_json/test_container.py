@@ -108,7 +108,7 @@ def damaged(defect, text=CLEAN):
 
 def scanned(path, piece_bytes=scanner.PIECE_BYTES, block_bytes=bytestream.BLOCK_BYTES):
     scan = Scanner(ByteStream(path, block_bytes=block_bytes), piece_bytes=piece_bytes)
-    return [(event.name, bytes(event.ts)) for piece in scan for event in piece], scan.scan.repaired
+    return [(event.name, bytes(event.ts)) for piece in scan.pieces() for event in piece], scan.scan.repaired
 
 
 @pytest.mark.parametrize("defect", DEFECTS)
