@@ -29,6 +29,7 @@ from commscope.columnar.groupby import (
     lookup,
     max_by,
     order_by,
+    pack,
     run_starts,
     scramble,
     sum_by,
@@ -82,7 +83,8 @@ def build_graph(work: Work, rank_step: Array, rank_steps: int, lead_ns: Array, l
     held = launches.host_ns != NONE
     host = dict.fromkeys(("lead_ns", "late_ns", "inner_late_ns"), constant(0, len(events)))
     if held.any():
-        free = np.where(after.max(axis=1) >= 0, gather(work.ends, after).max(axis=1), opening)
+        free = np.maximum.reduce([gather(work.ends, column) for column in after.T])
+        free = np.where(free == NONE, opening, free)
         lead = (free - launches.ready_ns) * held
         begins |= (launches.waits_before != launches.waits_before[previous]) | (held & ~held[previous])
         begins[_binding_launches(_runs(begins, by_lane), lead, held)] = True
@@ -101,7 +103,7 @@ def build_graph(work: Work, rank_step: Array, rank_steps: int, lead_ns: Array, l
         times["inner_late_ns"] = sum_by(node, host["late_ns"], count) - times["late_ns"]
 
     starts, ends = work.starts[first], max_by(node, work.ends, count)
-    after = _last_to_end_first(gather(node, after[first]), ends)
+    after = _last_to_end_first(gather(node, after.take(first, axis=0)), ends)
     is_copy = events.kind == COPY
     copy_ns = np.minimum(sum_by(node, events.duration_ns * is_copy, count), ends - starts)
     compute_ns = np.minimum(sum_by(node, events.duration_ns * ~(is_copy | is_comm), count), ends - starts - copy_ns)
@@ -173,8 +175,10 @@ def _orders(work: Work, is_comm: Array) -> _Order:
     has_launches = (count_by(events.timeline[launched], timelines) > 0)[events.timeline]
     turn = index
     if launched.any():
-        when = events.launch_ns.copy()  # an event with no launch goes with the one before it on its stream
-        when[by_lane] = when[by_lane][np.maximum.accumulate(np.where(launched[by_lane] | opens, index, 0))]
+        # A stream runs work in the order in which it was queued. So work whose call seems to have begun before that
+        # of the work ahead of it goes with that work, and so does work with no launch.
+        when, key = events.launch_ns.copy(), pack(lane, events.launch_ns)[by_lane]
+        when[by_lane] = when[by_lane][np.maximum.accumulate(np.where(key == np.maximum.accumulate(key), index, 0))]
         turn = np.empty(len(events), np.int64)
         turn[order_by(events.timeline, when)] = index
 
@@ -236,7 +240,7 @@ def _dependencies(work: Work, is_comm: Array, order: _Order, by_launch: Array) -
         stated = lookup((events.timeline, events.end_ns), (events.timeline[rows], events.after_ns[rows]))
         real = (stated >= 0) & (stated != previous[rows]) & (done[stated] <= starts[rows])
         fed[rows[real]] = stated[real]
-    return np.stack([previous, timed, np.where(fed == timed, NONE, fed)], axis=1)
+    return np.stack([previous, timed, np.where(fed == timed, NONE, fed)]).T
 
 
 def _last_ended(work: Work, ends: Array) -> Array:
