@@ -6,11 +6,23 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc hands a freed array's pages back at once, and faulting them in anew outlasts the sums."""
+    _call_glibc("mallopt", _MMAP_THRESHOLD, 32 << 20)
+    _call_glibc("mallopt", _TRIM_THRESHOLD, 128 << 20)
+
 
 def release_freed_memory() -> None:
     """glibc keeps what many mid-sized arrays held, where the large ones that replace them cannot reuse it."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _call_glibc("malloc_trim", 0)
 
 
 def available_bytes() -> float:

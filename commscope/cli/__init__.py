@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from commscope.base.errors import CommscopeError
+from commscope.base.memory import reuse_freed_memory
 from commscope.base.processes import unwind_on_signals
 from commscope.base.standard_streams import guard_standard_streams
 from commscope.base.version import __version__
@@ -56,6 +57,7 @@ def _fail(message: str, status: int = _BAD_INPUT) -> NoReturn:
 def main() -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    reuse_freed_memory()
     guard_standard_streams()
     unwind_on_signals()
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -53,7 +53,11 @@ def _state(table: object) -> dict[str, Any]:
 def _take(column: Array, rows: Array | slice) -> Array:
     if isinstance(rows, np.ndarray) and _is_constant(column):
         return constant(column[0], int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows), column.dtype)
-    return column[rows]
+    return column.take(rows, axis=0) if column.ndim > 1 and _are_indexes(rows) else column[rows]
+
+
+def _are_indexes(rows: Array | slice) -> TypeGuard[Array]:
+    return isinstance(rows, np.ndarray) and rows.dtype != bool
 
 
 def _concat(parts: Sequence[Array]) -> Array:
@@ -110,7 +114,10 @@ class Labels:
 
     def map(self, function: Callable[[str], Any], null: Any = NONE, dtype: Any = np.int64) -> Array:
         """A number for each row, at one call for each distinct value."""
-        return np.array([*map(function, self.values), null], dtype)[self.codes]
+        table = np.array([*map(function, self.values), null], dtype)
+        if _is_constant(self.codes) or (table.dtype != object and np.all(table == table[-1])):
+            return np.full(len(self), table[self.codes[0] if len(self) else -1], dtype)
+        return table.take(self.codes)
 
     def test(self, predicate: Callable[[str], object]) -> Array:
         return self.map(lambda value: bool(predicate(value)), False, bool)
@@ -120,8 +127,10 @@ class Labels:
 
     def otherwise(self, other: Labels) -> Labels:
         """These labels, and the other's where these are null."""
-        index = np.arange(len(self))
-        return Labels.concat([self, other])[np.where(self.codes >= 0, index, index + len(self))]
+        if is_null(self) or is_null(other):
+            return other if is_null(self) else self
+        both = Labels.concat([self, other])
+        return Labels(np.where(self.codes >= 0, both.codes[: len(self)], both.codes[len(self) :]), both.values)
 
     def sort_keys(self) -> Array:
         """Numbers that sort as the texts do."""
@@ -129,16 +138,20 @@ class Labels:
 
     def compact(self) -> Labels:
         """Without the values that no row uses."""
-        used = np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:] > 0
+        used = np.zeros(len(self.values) + 1, bool)
+        used[self.codes[:1] if _is_constant(self.codes) else self.codes] = True
+        if (used := used[:-1]).all():
+            return self
         values = [self.values[code] for code in np.flatnonzero(used).tolist()]
         return Labels(_take_or_null(np.cumsum(used) - 1, self.codes), values)
 
 
 def _take_or_null(codes: Array, rows: Array) -> Array:
-    table = np.append(codes, NONE).astype(np.int32)
+    table = np.concatenate([codes, [NONE]], dtype=np.int32, casting="unsafe")
     if not (table >= 0).any() or _is_constant(rows):
         return constant(table[rows[0]] if len(rows) else NONE, len(rows), np.int32)
-    return table[rows]
+    is_identity = len(codes) < len(rows) and np.array_equal(codes, np.arange(len(codes)))
+    return rows.astype(np.int32, copy=False) if is_identity else table.take(rows)
 
 
 @dataclass(frozen=True)
@@ -153,6 +166,8 @@ class Columns:
     def take(self: T, rows: Array | slice) -> T:
         """The rows at these indexes, or where a mask is true."""
         columns = vars(self).items()
+        if isinstance(rows, np.ndarray):  # numpy would do this for each column
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
         taken: dict[str, Any] = {k: c[rows] if isinstance(c, Labels) else _take(c, rows) for k, c in columns}
         return type(self)(**taken)
 

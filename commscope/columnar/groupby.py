@@ -1,5 +1,6 @@
 """Group-by on numpy arrays. Group ids are dense: 0 to count - 1."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,20 @@ NONE = -1
 
 _KEY_ROOM = 2**62  # packed keys stay below this, so that they cannot overflow
 _MOST_SPARSE = 4  # possible keys a row; past that, sorting is quicker than a table of them all
+_FEW_RUNS = 64  # of sorted keys; merging so few is quicker than sorting anew
 _SMALL_TABLE = 1024  # always quicker
 
 
 def pack(*columns: Array) -> Array:
     """One non-negative int64 a row that sorts as the columns do, the first being the most significant."""
-    key = np.zeros(len(columns[0]), np.int64)
+    return _packed(columns)[0]
+
+
+def _packed(columns: Sequence[Array]) -> tuple[Array, int]:
+    """And a number above every key."""
+    key, room = np.zeros(len(columns[0]), np.int64), 1
     if not len(key):
-        return key
-    room = 1
+        return key, room
     for column in columns:
         low = int(column.min())
         width = int(column.max()) - low + 1
@@ -30,14 +36,34 @@ def pack(*columns: Array) -> Array:
             key, room = _dense(key)
         if room * width > _KEY_ROOM:
             (column, width), low = _dense_by_sorting(column), 0
-        key *= width
-        key += np.subtract(column, low, dtype=np.int64)
+        if room > 1:
+            key *= width
+        np.add(key, column, out=key, dtype=np.int64)  # this may wrap around, and the next line then wraps back
+        if low:
+            key -= low
         room *= width
-    return key
+    return key, room
 
 
-def _dense_by_sorting(values: Array) -> tuple[Array, int]:
-    order = np.argsort(values)
+def _stable_order(key: Array, room: int) -> Array:
+    """numpy's stable sort is quick on short numbers and on a few sorted runs. Its other sort is ten times quicker."""
+    descents = np.count_nonzero(key[1:] < key[:-1])
+    if not descents:
+        return np.arange(len(key))
+    bits = len(key).bit_length()
+    if room <= 1 << 16:
+        key = key.astype(np.uint8 if room <= 1 << 8 else np.uint16)
+    elif descents > _FEW_RUNS and room << bits <= _KEY_ROOM:
+        key = key << bits
+        key |= np.arange(len(key))
+        key.sort()
+        key &= (1 << bits) - 1
+        return key
+    return np.argsort(key, kind="stable")
+
+
+def _dense_by_sorting(values: Array, room: int = _KEY_ROOM) -> tuple[Array, int]:
+    order = _stable_order(values, room) if room << len(values).bit_length() <= _KEY_ROOM else np.argsort(values)
     numbers = np.cumsum(run_starts(values[order])) - 1
     ids = np.empty(len(values), np.int64)
     ids[order] = numbers
@@ -47,11 +73,15 @@ def _dense_by_sorting(values: Array) -> tuple[Array, int]:
 def _dense(key: Array) -> tuple[Array, int]:
     top = int(key.max())
     if top > _MOST_SPARSE * len(key) + _SMALL_TABLE:
-        return _dense_by_sorting(key)
+        return _dense_by_sorting(key, top + 1)
     used = np.zeros(top + 1, bool)
     used[key] = True
-    numbers = np.cumsum(used) - 1
-    return numbers[key], int(numbers[-1]) + 1
+    taken = np.flatnonzero(used)
+    if len(taken) == len(used):
+        return key, len(taken)
+    numbers = np.empty(len(used), np.int64)
+    numbers[taken] = np.arange(len(taken))
+    return numbers[key], len(taken)
 
 
 def group_ids(*columns: Array) -> tuple[Array, int]:
@@ -62,7 +92,7 @@ def group_ids(*columns: Array) -> tuple[Array, int]:
 
 def order_by(*columns: Array) -> Array:
     """The stable sorting order."""
-    return np.argsort(pack(*columns), kind="stable")
+    return _stable_order(*_packed(columns))
 
 
 def run_starts(*columns: Array) -> Array:
@@ -83,8 +113,8 @@ def distinct(values: Array) -> Array:
 
 def ordinals(*columns: Array) -> Array:
     """For each row, how many equal rows come before it."""
-    key = pack(*columns)
-    order = np.argsort(key, kind="stable")
+    key, room = _packed(columns)
+    order = _stable_order(key, room)
     index = np.arange(len(key))
     result = np.empty(len(key), np.int64)
     result[order] = index - np.maximum.accumulate(np.where(run_starts(key[order]), index, 0))
@@ -97,6 +127,8 @@ def count_by(ids: Array, count: int) -> Array:
 
 def _fold(fold: np.ufunc, ids: Array, values: Array, count: int, start: float) -> Array:
     values = values.astype(np.float64 if values.dtype.kind == "f" else np.int64, copy=False)
+    if count == 1 and values.dtype.kind == "i":
+        return np.array([fold.reduce(values, initial=start)])
     result = np.full(count, start, values.dtype)
     fold.at(result, ids, values)
     return result
@@ -179,15 +211,19 @@ def gather(values: Array, rows: Array, missing: Any = NONE) -> Array:
 
 def last_at_or_before(groups: Array, values: Array, query_groups: Array, query_values: Array) -> Array:
     """For each query, the row of its group with the greatest value not above its own, or NONE. Ties give the last."""
-    key = pack(np.concatenate([groups, query_groups]), np.concatenate([values, query_values]))
+    if not len(groups) or not len(query_groups):
+        return np.full(len(query_groups), NONE)
+    key, room = _packed([np.concatenate([groups, query_groups]), np.concatenate([values, query_values])])
     known, asked = key[: len(groups)], key[len(groups) :]
-    order = np.argsort(known, kind="stable")
+    order = _stable_order(known, room)
     rows = gather(order, np.searchsorted(known[order], asked, "right") - 1)
     return np.where(gather(groups, rows) == query_groups, rows, NONE)
 
 
 def lookup(keys: tuple[Array, ...], queries: tuple[Array, ...]) -> Array:
     """For each query, the first row with equal keys, or NONE."""
+    if not len(keys[0]) or not len(queries[0]):
+        return np.full(len(queries[0]), NONE)
     ids, count = group_ids(*(np.concatenate(pair) for pair in zip(keys, queries, strict=True)))
     size = len(keys[0])
     found: Array = first_by(ids[:size], count)[ids[size:]]
