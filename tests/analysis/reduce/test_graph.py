@@ -14,6 +14,6 @@ def test_work_on_one_stream_was_queued_in_the_order_in_which_it_ran():
         compute(400, 500, launch=40, stream="7"),
     ]
     events, _ = assign_steps(events_of(rows), 1, None)
-    nodes = run_of(Header("test", [Timeline(0)]), events, Request.of()).nodes
+    nodes = run_of(Header("test", [Timeline(0)]), events, Request.of()).tables.nodes
     local = nodes.take(~nodes.is_comm)
     assert (local.position.tolist(), local.compute_ns.tolist()) == ([0, 1], [100_000, 200_000])
