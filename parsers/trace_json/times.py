@@ -14,8 +14,8 @@ INVALID = np.iinfo(np.int64).min
 
 _INTEGERS = msgspec.json.Decoder(list[int])
 _FLOATS = msgspec.json.Decoder(list[float])
-_FLOAT_HOLDS_NS = 2**43  # below this, a float64 is within half a nanosecond
-_FLOAT_HOLDS_US = 2**51  # below this, within an eighth of a microsecond
+FLOAT_HOLDS_NS = 2**43  # below this, a float64 is within half a nanosecond
+FLOAT_HOLDS_US = 2**51  # below this, within an eighth of a microsecond
 
 
 def exact_ns(text: str, unit_ns: int = 1000) -> int:
@@ -45,37 +45,28 @@ def _convert(text: bytes) -> Array | None:
         whole = np.fromiter(integers, np.int64, len(integers))
         return whole * 1000 if np.abs(whole.astype(float)).max(initial=0) < LATEST_NS // 1000 else None
     floats = _FLOATS.decode(text)
-    if b"e" in text or b"E" in text:
-        return _from_floats(np.array(floats)) if max(map(abs, floats)) < _FLOAT_HOLDS_NS else None
-    commas = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))
-    bounds = np.concatenate([[0], commas, [len(text)]])
-    return exact_from_floats(np.fromiter(floats, np.float64, len(floats)), text, bounds)
-
-
-def exact_from_floats(us: Array, text: bytes, bounds: Array) -> Array | None:
-    """Each number lies in `text` between two bounds, with no exponent. None if one is too large to be made exact."""
+    us = np.fromiter(floats, np.float64, len(floats))
     largest = np.abs(us).max()
-    if largest < _FLOAT_HOLDS_NS:
+    if largest < FLOAT_HOLDS_NS:
         return _from_floats(us)
-    if largest >= _FLOAT_HOLDS_US or us.min() < 0:
+    if largest >= FLOAT_HOLDS_US or us.min() < 0 or b"e" in text or b"E" in text:
         return None
-    fraction_ns = _fractions_ns(text[: bounds[-1]], bounds)
+    fraction_ns = _fractions_ns(text, len(us))
     ns: Array = np.rint(us - fraction_ns / 1000).astype(np.int64) * 1000 + fraction_ns
     return ns
 
 
-def _fractions_ns(text: bytes, bounds: Array) -> Array:
+def _fractions_ns(text: bytes, count: int) -> Array:
     """The digits after each number's point, which a float of epoch microseconds has lost."""
     chars = np.frombuffer(text + b"    ", np.uint8)
     points = np.flatnonzero(chars == ord("."))
-    number = np.arange(len(points)) if len(points) == len(bounds) - 1 else np.searchsorted(bounds, points, "right") - 1
-    tenths_ns, is_digit, ends = np.zeros(len(points), np.int64), np.ones(len(points), bool), bounds[number + 1]
+    tenths_ns, is_digit = np.zeros(len(points), np.int64), np.ones(len(points), bool)
     for place in range(1, 5):
         digit = chars[points + place] - np.uint8(ord("0"))
-        is_digit &= (digit < 10) & (points + place < ends)
+        is_digit &= digit < 10
         tenths_ns = tenths_ns * 10 + digit * is_digit
-    fractions = np.zeros(len(bounds) - 1, np.int64)
-    fractions[number] = (tenths_ns + 5) // 10
+    fractions = np.zeros(count, np.int64)
+    fractions[np.searchsorted(np.flatnonzero(chars == ord(",")), points)] = (tenths_ns + 5) // 10
     return fractions
 
 
@@ -85,10 +76,10 @@ def _from_floats(us: Array) -> Array:
     return ns
 
 
-def durations_ns(values: Sequence[float | str | None] | Array) -> Array:
+def durations_ns(values: Sequence[float | str | None]) -> Array:
     """A duration is small enough for a float. What is missing or no number gives INVALID."""
     try:
-        us = values if isinstance(values, np.ndarray) else np.fromiter(values, np.float64, len(values))
+        us = np.fromiter(values, np.float64, len(values))
     except ValueError:
         return np.array([exact_ns(str(value)) for value in values], np.int64)
     valid = np.abs(us) < LATEST_NS // 1000

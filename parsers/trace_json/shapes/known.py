@@ -1,130 +1,133 @@
 """The shapes that a trace has shown so far, and the rows that a block of them gives.
 
-A new shape takes the ordinary way through the decoder, with a mark in each hole. So it is checked as any event is, and
-the marks that come out in its row tell which hole belongs in which column.
+Events that differ only in their digits have one layout, which tells where their holes are. Those that differ only in
+the holes have one shape. A new shape takes the ordinary way through the decoder, with a mark in each hole. So it is
+checked as any event is, and the marks in its row tell which hole belongs in which column.
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import repeat
 
+import msgspec
 import numpy as np
-import pyarrow as pa
 
-from commscope.columnar.groupby import NONE, Array, first_by
-from commscope.model.arrow_io import numbers_from_arrow
+from commscope.columnar.groupby import NONE, Array
 from commscope.parsers.common.limits import WHOLE_NUMBER_LIMIT
-from commscope.parsers.trace_json import fields
 from commscope.parsers.trace_json.scanner import RawEvent, decode_each
-from commscope.parsers.trace_json.shapes.holes import Holes, key_end
+from commscope.parsers.trace_json.shapes.block import Block, text_of
+from commscope.parsers.trace_json.shapes.holes import Holes
 from commscope.parsers.trace_json.spans import Rows
-from commscope.parsers.trace_json.times import durations_ns, exact_from_floats
+from commscope.parsers.trace_json.times import FLOAT_HOLDS_NS, FLOAT_HOLDS_US, durations_ns, timestamps_ns
 
 Convert = Callable[[list[RawEvent]], tuple[Rows, Array] | None]
 """The rows of the events that are needed, and which those are; None if any had to be repaired."""
 
-_MARK = 7_654_321_000_000  # in the first hole; as microseconds, a float still holds it to the nanosecond
-_COLUMN_KEYS = (b"ts", b"dur", b"id", b"correlation", b"connection_id", b"Seq")
-_SHAPE_KEYS = {key_end(key.encode()) for key in fields.SHARED_KEYS}
-_NUMBER_FIELD = re.compile(rb'"([\w ()/]{1,40})": ?"?([\d.]+)[,}\s"]')
+# Learning a shape takes as long as decoding five events, so it is done only while shapes repeat.
+_FREE_SHAPES, _EVENTS_A_SHAPE = 8000, 10
+_MOST_SHAPE_BYTES = 16 << 20  # bounds the memory
+_NS_IN_LAST_DECIMAL = np.array([0, 100, 10, 1])
 _OBJECT = re.compile(rb'\{\s*"')
-_MOST_KEYS = 24  # each is one more pass over the colons; real traces need up to 12
-_FEW_NEW = 0.04  # of a block's events; with more new shapes than that, look for another key that varies
-_SAMPLE_SHAPES = 100
-_VARIES = 16  # values of one key in the sample
-_MOST_SHAPE_BYTES = 32 << 20  # bounds the memory
 
-# The table's columns. Those that may be read from a hole come first, and then again as the number of that hole.
-_START, _DURATION, _LINK, _SEQ, _SITE, _RANK, _ARGS, _HOLE = range(8)
+# The table's columns. Those that may be read from a hole come first, and at the end the three numbers that place each.
+_START, _DURATION, _LINK, _SEQ, _SITE, _RANK, _ARGS, _PLACES = range(8)
 _FROM_HOLES = _SITE
 
 
 class KnownShapes:
     def __init__(self, convert: Convert) -> None:
-        self._convert, self._keys = convert, {key_end(key) for key in _COLUMN_KEYS}
+        self._convert, self._block, self._allowance = convert, Block(), _FREE_SHAPES
         self._forget()
 
     def _forget(self) -> None:
+        self._masks: dict[bytes, bytes] = {}
         self._ids: dict[bytes, int] = {}
-        self._table, self._bytes = np.zeros((_HOLE + _FROM_HOLES, 0), np.int64), 0
+        self._table, self._bytes = np.zeros((0, _PLACES + 3 * _FROM_HOLES), np.int64), 0
 
-    def rows(self, block: memoryview) -> Rows | None:
-        """None if the block is anything but whole, valid events. It then takes the ordinary way."""
+    def rows(self, text: memoryview) -> Rows | None:
+        """None if the text is anything but whole, valid events that repeat. It then takes the ordinary way."""
         if self._bytes > _MOST_SHAPE_BYTES:
             self._forget()
-        while True:
-            holes = Holes.cut(block, self._keys)
-            codes, shapes = holes.shapes()
-            new = [code for code, shape in enumerate(shapes) if shape not in self._ids]
-            if len(new) <= _FEW_NEW * len(codes) or not self._learn_keys([shapes[code] for code in new]):
-                break
-        if holes.lacks_a_value():
+        self._block.fill(text)
+        if (mask := self._mask()) is None:
             return None
-        if new and not self._learn_shapes(holes, first_by(codes, len(shapes))[new], [shapes[code] for code in new]):
-            return None
-        ids = np.fromiter(map(self._ids.__getitem__, shapes), np.intp, len(shapes)).take(codes)
-        events = np.flatnonzero(self._table[_SITE].take(ids) != NONE)
+        codes, shapes = self._block.shapes(mask)
+        ids = np.fromiter(map(self._ids.get, shapes, repeat(NONE)), np.intp, len(shapes))
+        if len(new := np.flatnonzero(ids == NONE)):
+            ids[new] = np.arange(len(new)) + len(self._ids)
+            if not self._learn([shapes[code] for code in new.tolist()]):
+                return None
+        table = np.ascontiguousarray(self._table.take(ids, axis=0).T)
+        events = np.flatnonzero((table[_SITE] != NONE).take(codes))
         try:
-            return self._rows(holes, events, ids.take(events))
-        except (pa.ArrowInvalid, OverflowError):
+            return self._rows(table, codes.take(events), self._block.starts.take(events))
+        except ValueError:
             return None
 
-    def _learn_keys(self, shapes: Sequence[bytes]) -> bool:
-        """Each release of a profiler numbers its events under other keys, which no dialect reads."""
-        sample = b"".join(shapes[:: len(shapes) // _SAMPLE_SHAPES + 1])
-        values = Counter(key_end(key) for key, _ in dict.fromkeys(_NUMBER_FIELD.findall(sample)))
-        varying = [key for key, count in values.most_common() if count >= _VARIES]
-        found = [key for key in varying if key not in _SHAPE_KEYS | self._keys][: _MOST_KEYS - len(self._keys)]
-        self._keys.update(found)
-        return bool(found)
+    def _mask(self) -> bytes | None:
+        codes, layouts = self._block.layouts()
+        self._allowance += len(codes) // _EVENTS_A_SHAPE
+        masks = np.fromiter(map(self._masks.get, layouts), object, len(layouts))
+        if new := [code for code, mask in enumerate(masks.tolist()) if mask is None]:
+            if len(new) > self._allowance:
+                return None
+            for code, mask in zip(new, Holes([text_of(layouts[code]) for code in new]).masks(), strict=True):
+                self._masks[layouts[code]] = masks[code] = mask
+                self._bytes += len(mask)
+        return b"".join(masks.take(codes).tolist())
 
-    def _learn_shapes(self, holes: Holes, events: Array, shapes: Sequence[bytes]) -> bool:
+    def _learn(self, shapes: Sequence[bytes]) -> bool:
+        texts = list(map(text_of, shapes))
         # A mark within an argument's own object would become part of that argument.
-        if any(shape.count(b"{") > 2 and len(_OBJECT.findall(shape)) > 2 for shape in shapes):
+        if len(texts) > self._allowance or any(t.count(b"{") > 2 and len(_OBJECT.findall(t)) > 2 for t in texts):
             return False
-        decoded = decode_each(holes.filled(events, _MARK))
-        if decoded is None or (converted := self._convert(decoded)) is None:
+        self._allowance -= len(texts)
+        holes = Holes(texts)
+        if (decoded := decode_each(holes.marked())) is None or (converted := self._convert(decoded)) is None:
             return False
         rows, needed = converted
-        table = np.full((len(self._table), len(shapes)), NONE)
-        table[:_HOLE, needed] = rows.start_ns, rows.duration_ns, rows.link, rows.seq, rows.site, rows.rank, rows.args
-        hole = table[:_FROM_HOLES] // np.array([[1000], [1000], [1], [1]]) - _MARK
-        table[_HOLE:] = np.where((hole >= 0) & (hole < np.diff(holes.first)[events]), hole, NONE)
-        self._ids.update(zip(shapes, range(len(self._ids), len(self._ids) + len(shapes)), strict=True))
-        self._table, self._bytes = np.hstack([self._table, table]), self._bytes + sum(map(len, shapes))
+        values = np.full((_PLACES, len(texts)), NONE)
+        values[:, needed] = rows.start_ns, rows.duration_ns, rows.link, rows.seq, rows.site, rows.rank, rows.args
+        marks = values[_START] // 1000, values[_DURATION] // 1000, values[_LINK], values[_SEQ]
+        learned = np.vstack([values, *(numbers for own in marks for numbers in holes.places(own))])
+        self._table, self._bytes = np.concatenate([self._table, learned.T]), self._bytes + sum(map(len, texts))
+        self._ids.update(zip(shapes, range(len(self._ids), len(self._table)), strict=True))
         return True
 
-    def _rows(self, holes: Holes, events: Array, ids: Array) -> Rows:
-        first, columns = holes.first.take(events), []
-        for column, read in enumerate((_starts_ns, _durations_ns, _whole_numbers, _whole_numbers)):
-            hole = self._table[_HOLE + column].take(ids)
-            values, cut = self._table[column].take(ids), np.flatnonzero(hole != NONE)
-            if len(cut):
-                values[cut] = read(holes.numbers((first + hole).take(cut)))
-            columns.append(values)
-        site, rank, args = (self._table[column].take(ids).astype(np.int32) for column in (_SITE, _RANK, _ARGS))
+    def _rows(self, table: Array, codes: Array, starts: Array) -> Rows:
+        columns, places = [], table[_PLACES:].reshape(_FROM_HOLES, 3, -1)
+        readers = (self._starts_ns, self._durations_ns, self._whole_numbers, self._whole_numbers)
+        for values, (points, digits, decimals), read in zip(table[:_FROM_HOLES], places, readers, strict=True):
+            rows, column = np.flatnonzero((digits > 0).take(codes)), values.take(codes)
+            if len(rows):
+                chosen = slice(None) if len(rows) == len(codes) else rows
+                own = codes[chosen]
+                column[chosen] = read(points.take(own) + starts[chosen], digits.take(own), decimals.take(own))
+            columns.append(column)
+        site, rank, args = table[_SITE:_PLACES].astype(np.int32).take(codes, axis=1)
         start, duration, link, seq = columns
         return Rows(site, start, duration, link, rank, seq, args).lean()
 
+    def _whole_numbers(self, points: Array, digits: Array, decimals: Array) -> Array:
+        numbers = self._block.numbers(points, digits)
+        if decimals.any() or int(numbers.max()) >= WHOLE_NUMBER_LIMIT:
+            raise ValueError
+        return numbers.view(np.int64)
 
-def _floats(texts: pa.Array) -> Array:
-    return numbers_from_arrow(texts.cast(pa.float64()))
+    def _starts_ns(self, *holes: Array) -> Array:
+        return self._ns(FLOAT_HOLDS_US, lambda texts: timestamps_ns([*map(msgspec.Raw, texts)]), *holes)
 
+    def _durations_ns(self, *holes: Array) -> Array:
+        return self._ns(FLOAT_HOLDS_NS, lambda texts: durations_ns([*map(float, texts)]), *holes)
 
-def _starts_ns(texts: pa.Array) -> Array:
-    _, offsets, chars = texts.buffers()
-    ns = exact_from_floats(_floats(texts), chars.to_pybytes(), np.frombuffer(offsets, np.int32, len(texts) + 1))
-    if ns is None:
-        raise OverflowError
-    return ns
-
-
-def _durations_ns(texts: pa.Array) -> Array:
-    return durations_ns(_floats(texts))
-
-
-def _whole_numbers(texts: pa.Array) -> Array:
-    numbers = numbers_from_arrow(texts.cast(pa.int64()))
-    if numbers.max() >= WHOLE_NUMBER_LIMIT:
-        raise OverflowError
-    return numbers
+    def _ns(
+        self, limit_us: int, slowly: Callable[[list[memoryview]], Array], points: Array, digits: Array, decimals: Array
+    ) -> Array:
+        """Times that must be rounded, or are past the limit, are left to the one function that says how."""
+        us, ends = self._block.numbers(points, digits), points + decimals + (decimals > 0)
+        rounded = decimals >= len(_NS_IN_LAST_DECIMAL)
+        fraction = self._block.numbers(ends, decimals * ~rounded).view(np.int64)
+        ns: Array = us.view(np.int64) * 1000 + fraction * _NS_IN_LAST_DECIMAL.take(decimals, mode="clip")
+        if len(odd := np.flatnonzero(rounded | (us >= limit_us))):
+            ns[odd] = slowly(self._block.texts(points[odd] - digits[odd], ends[odd]))
+        return ns

@@ -1,0 +1,96 @@
+"""A block of events as an array of bytes, in which all events are compared and their numbers read at once.
+
+Nothing here parses JSON. It only guesses where events begin, and the guess holds if each of them decodes.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from commscope.columnar.groupby import Array
+from commscope.model.arrow_io import numbers_from_arrow
+
+_ZERO, _BRACE, _SPACE = b"0{ "
+WORD = 8  # bytes that are compared, or digits that are read, as one number
+_MARGIN = 3 * WORD  # before the text, for the words that end in its first number
+
+# The text is kept with "0" taken off each byte, so that a digit is its own value and every other byte is above 9.
+_AS_TEXT = bytes((byte + _ZERO) % 256 for byte in range(256))
+
+_LAST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(WORD + 1)], np.uint64)
+_HIGHEST_BIT = np.array([byte.bit_length() - 1 for byte in range(256)])
+
+
+def byte_set(members: bytes) -> Array:
+    return np.isin(np.arange(256), list(members))
+
+
+_OPENS_OBJECT, _PRECEDES_VALUE = byte_set(b'" \t\r\n'), byte_set(b":[")
+
+
+def text_of(key: bytes) -> bytes:
+    """Of a layout or a shape."""
+    return key.translate(_AS_TEXT)
+
+
+def words(chars: Array) -> Array:
+    """The word that starts at each byte."""
+    return np.ndarray((len(chars) - WORD + 1,), "<u8", chars, strides=(1,))
+
+
+class Block:
+    """It is filled again and again, since fresh memory costs more than the work done in it."""
+
+    def __init__(self) -> None:
+        self._reserve(0)
+
+    def _reserve(self, size: int) -> None:
+        self._memory, self._scratch = np.zeros(_MARGIN + size, np.uint8), np.empty(size, np.uint8)
+        self._nines = np.full(size, 9, np.uint8)  # numpy's maximum is slow with a scalar
+
+    def fill(self, text: memoryview) -> None:
+        chars = np.frombuffer(text, np.uint8)
+        if len(chars) > len(self._scratch):
+            self._reserve(len(chars) + len(chars) // 8)
+        self._text, self._work = text, self._scratch[: len(chars)]
+        self.starts = np.concatenate([[0], self._later_events(chars), [len(chars)]], dtype=np.int32)
+        self._values = np.subtract(chars, np.uint8(_ZERO), out=self._memory[_MARGIN : _MARGIN + len(chars)])
+
+    def _later_events(self, chars: Array) -> Array:
+        """Each brace that seems to open an object which is no key's value. Only the last in 8 bytes is looked at."""
+        bits = np.packbits(np.equal(chars[2:-1], _BRACE, out=self._work[2:-1].view(bool)), bitorder="little")
+        groups = np.flatnonzero(bits != 0)
+        braces = 8 * groups + _HIGHEST_BIT.take(bits.take(groups)) + 2
+        before = chars.take(braces - 1)
+        before = np.where(before == _SPACE, chars.take(braces - 2), before)
+        braces = braces.compress(~_PRECEDES_VALUE.take(before))
+        events: Array = braces.compress(_OPENS_OBJECT.take(chars.take(braces + 1)))
+        return events
+
+    def layouts(self) -> tuple[Array, list[bytes]]:
+        """Each event's code, and the distinct events once every digit is a 9."""
+        return self._distinct(np.maximum(self._values, self._nines[: len(self._values)], out=self._work))
+
+    def shapes(self, mask: bytes) -> tuple[Array, list[bytes]]:
+        """Each event's code, and the distinct events once the digits that the mask clears are 0."""
+        return self._distinct(np.bitwise_and(self._values, np.frombuffer(mask, np.uint8), out=self._work))
+
+    def _distinct(self, text: Array) -> tuple[Array, list[bytes]]:
+        buffers = [None, pa.py_buffer(self.starts), pa.py_buffer(text)]
+        coded = pa.Array.from_buffers(pa.binary(), len(self.starts) - 1, buffers).dictionary_encode()
+        return numbers_from_arrow(coded.indices).astype(np.intp), coded.dictionary.to_pylist()
+
+    def texts(self, starts: Array, ends: Array) -> list[memoryview]:
+        return [self._text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+    def numbers(self, ends: Array, digits: Array) -> Array:
+        """The runs of up to 19 digits that end at these places, as unsigned numbers."""
+        total = np.zeros(len(ends), np.uint64)
+        for done in range(0, int(digits.max(initial=0)), WORD):
+            word = words(self._memory)[_MARGIN - WORD - done :][ends]
+            word &= _LAST_BYTES.take(digits - done, mode="clip")
+            for width, lanes in ((1, 0x00FF00FF00FF00FF), (2, 0x0000FFFF0000FFFF), (4, 0xFFFFFFFF)):
+                word *= np.uint64(1 + (10**width << 8 * width))  # joins neighbours into numbers of twice the digits
+                word >>= np.uint64(8 * width)
+                word &= np.uint64(lanes)
+            total += word * np.uint64(10**done)
+        return total
