@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from commscope.base.labels import LABELS_KEY
 from commscope.model.trace import Trace
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.ascend.exports.lanes import is_ascend
@@ -11,7 +12,7 @@ from commscope.parsers.chrome.dialects import read_dialect
 from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.io.sources import HEAD_BYTES, File, Source
 from commscope.parsers.kineto.serving import aside_by_name
-from commscope.parsers.trace_json.container import LABELS, read_spans
+from commscope.parsers.trace_json.container import read_spans
 from commscope.parsers.trace_json.scanner import SEPARATORS
 from commscope.parsers.xla.jax_folder import place_in_folder, with_copies
 
@@ -46,6 +47,6 @@ def read(source: Source, options: ReadOptions) -> Trace:
         return read_lone_timeline(source.files[0], spans, notes, options)
     trace = read_dialect(spans, notes, options)
     header = replace(trace.header, aside=trace.header.aside or aside_by_name(source.label))
-    if isinstance(labels := spans.header.get(LABELS), dict):
+    if isinstance(labels := spans.header.get(LABELS_KEY), dict):
         header = replace(header, labels={key: str(value) for key, value in labels.items()})
     return place_in_folder(replace(trace, header=header), source)

@@ -50,6 +50,7 @@ class Context:
     detail: Detail
     curves: Sequence[Curve] = ()
     times: StepTimes | None = None  # as far as the run's totals tell them, if it is in slices
+    jobs: int = 1  # the processes that one slice may use
 
     @property
     def typical_step(self) -> int:
@@ -110,7 +111,7 @@ def analyze_slice(job: MatchedJob, context: Context) -> SliceResult:
     if reference and reference.curves:
         also["reference"] = partial(what_if.changes.longer_transfers, reference.change_ns)
     draws = is_typical or bool(joined[choose_steps(run, times, request.explain_step)[:1]].any())
-    explanations = explain(what_if, times, drafts, scenarios, detail, also, draws)
+    explanations = explain(what_if, times, drafts, scenarios, detail, also, draws, context.jobs)
     by_site, why_exposed = site_rows(job, sites, summary.exposed_comm_ns)
 
     document = Document(

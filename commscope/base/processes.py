@@ -1,4 +1,4 @@
-"""Runs one function over many items on local processes, and ends them cleanly on a signal."""
+"""Runs functions on local processes, and ends them cleanly on a signal."""
 
 import io
 import multiprocessing
@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from commscope.base.errors import CommscopeError
@@ -18,6 +19,8 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU")
+_CAN_FORK = sys.platform == "linux"
+_inherited: list[Callable[[], Any]] = []  # in a fork: what it was given without pickling
 
 
 def usable_cores() -> int:
@@ -49,11 +52,12 @@ def unwind_on_signals() -> None:
     _handle_ending_signals(leave)
 
 
-def _follow_parent(scratch: str) -> None:
+def _follow_parent(scratch: str, inherited: Sequence[Callable[[], Any]]) -> None:
     """The parent handles Ctrl-C and clears a killed worker's files. If the parent is killed, its workers go too."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _handle_ending_signals(signal.SIG_DFL)
     tempfile.tempdir = scratch
+    _inherited.extend(inherited)
     # The progress bar's thread may have held the streams' locks at the fork, and a worker flushes them as it exits.
     sys.stdout = sys.stderr = io.StringIO()
     parent = os.getppid()
@@ -73,13 +77,34 @@ def run_in_processes(function: Callable[[Item], Value], items: Sequence[Item], j
     if jobs <= 1 or multiprocessing.current_process().daemon:
         yield from map(function, items)
         return
+    with _pool(jobs) as pool:
+        yield from pool.map(function, items)
+
+
+@contextmanager
+def in_background(function: Callable[[], Value], jobs: int) -> Iterator[Callable[[], Value]]:
+    """Gives what waits for the value. A fork works it out from this process's data, if there is a core for one."""
+    if jobs <= 1 or not _CAN_FORK or multiprocessing.current_process().daemon:
+        value = function()
+        yield lambda: value
+        return
+    with _pool(1, function) as pool:
+        yield pool.submit(_run_inherited).result
+
+
+def _run_inherited() -> Any:
+    return _inherited[-1]()
+
+
+@contextmanager
+def _pool(jobs: int, *inherited: Callable[[], Any]) -> Iterator[ProcessPoolExecutor]:
     # Forked workers start at once, and do not run a user's script again.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    context = multiprocessing.get_context("fork" if _CAN_FORK else "spawn")
     scratch = tempfile.TemporaryDirectory(prefix="commscope-")
-    pool = ProcessPoolExecutor(jobs, context, initializer=_follow_parent, initargs=(scratch.name,))
+    pool = ProcessPoolExecutor(jobs, context, initializer=_follow_parent, initargs=(scratch.name, inherited))
     workers: dict[int, Any] = pool._processes  # type: ignore[assignment]  # no public way to stop them before 3.14
     try:
-        yield from pool.map(function, items)
+        yield pool
     except BaseException as error:
         for worker in list(workers.values()):
             worker.kill()

@@ -36,9 +36,13 @@ class Spilled:
             raise
         return Spilled(path, parts)
 
-    def read(self, part: Callable[[Any], Part]) -> Part:
-        """A copy of that part of the value. A view would keep the file open, and its pages in memory."""
+    def mapped(self) -> Any:
+        """The value. Its arrays are views that keep the file open, and the pages that they touch in memory."""
         with self.path.open("rb") as file:
             whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
         pickled, *buffers = (whole[start:end] for start, end in self.parts)
-        return copy.deepcopy(part(pickle.loads(pickled, buffers=buffers)))
+        return pickle.loads(pickled, buffers=buffers)
+
+    def read(self, part: Callable[[Any], Part]) -> Part:
+        """A copy of that part of the value."""
+        return copy.deepcopy(part(self.mapped()))

@@ -20,19 +20,6 @@ _MOST_SECONDS = 10**9  # 30 years; a timer takes no more
 SETTINGS_VARIABLE = "COMMSCOPE_RECORD"
 STEPPED_VARIABLE = "COMMSCOPE_RECORD_STEPPED"  # a file that a process creates at its first optimizer step
 
-LABELS_KEY = "commscope_labels"  # at the top level of a trace
-
-
-def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
-    """From `--label KEY=VALUE`. A value may hold `=`; a key that is repeated takes its last value."""
-    labels = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not (equals and key.strip()):
-            raise CommscopeError(f"--label: {pair!r} is not usable; give KEY=VALUE, such as commit=1a2b3c")
-        labels[key.strip()] = value
-    return labels
-
 
 @dataclass(frozen=True)
 class Settings:

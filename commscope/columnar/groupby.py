@@ -206,7 +206,7 @@ def gather(values: Array, rows: Array, missing: Any = NONE) -> Array:
     """`values[rows]`, with `missing` where a row is NONE."""
     if not len(values):
         return np.full(rows.shape, missing, values.dtype)
-    return np.where(rows >= 0, values[rows], missing)
+    return np.where(rows >= 0, values.take(rows, axis=0) if values.flags.c_contiguous else values[rows], missing)
 
 
 def last_at_or_before(groups: Array, values: Array, query_groups: Array, query_values: Array) -> Array:

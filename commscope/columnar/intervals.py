@@ -23,8 +23,9 @@ class Cover:
     @staticmethod
     def of(starts: Array, ends: Array) -> Cover:
         """The union of any intervals."""
-        keep = ends > starts
-        starts, ends = np.sort(starts[keep], kind="stable"), np.sort(ends[keep], kind="stable")
+        if not (keep := ends > starts).all():
+            starts, ends = starts[keep], ends[keep]
+        starts, ends = np.sort(starts, kind="stable"), np.sort(ends, kind="stable")
         # With both sorted apart, the union has a hole exactly where the next start follows this end.
         holes = np.flatnonzero(starts[1:] > ends[:-1])
         return Cover(np.concatenate([starts[:1], starts[holes + 1]]), np.concatenate([ends[holes], ends[-1:]]))
@@ -45,10 +46,12 @@ class Cover:
         return covered
 
     def __or__(self, other: Cover) -> Cover:
+        if not len(self.starts) or not len(other.starts):
+            return self if len(self.starts) else other
         return Cover.of(np.concatenate([self.starts, other.starts]), np.concatenate([self.ends, other.ends]))
 
     def __sub__(self, other: Cover) -> Cover:
-        if not len(self.starts):
+        if not len(self.starts) or not len(other.starts):
             return self
         # What is left are the holes in the union of the other and of all that this one lacks.
         low, high = self.starts[:1], self.ends[-1:]
@@ -78,7 +81,7 @@ class Axis:
         return Axis(begins - low, begins, begins + widths - 1)
 
     def place(self, lanes: Array, times: Array) -> Array:
-        placed: Array = times + self.shift[lanes]
+        placed: Array = times + self.shift.take(lanes)
         return placed
 
     def clip(self, lanes: Array, times: Array) -> Array:

@@ -1,13 +1,12 @@
 """Columns to Arrow and back, sharing memory. Built from buffers, since `pyarrow.array` would import pandas."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from commscope.columnar.columns import Labels, constant, is_null
+from commscope.columnar.columns import Labels, constant
 from commscope.columnar.groupby import NONE, Array
 from commscope.model.events import COLUMNS, STORED_COLUMNS, TEXT_COLUMNS, TIMELINE_COLUMNS, WORDS, Column, Events
 from commscope.model.trace import Trace
@@ -89,33 +88,3 @@ def trace_to_arrow(trace: Trace) -> Any:
             else numbers_to_arrow(np.array(values, column.dtype)[row])
         )
     return pa.Table.from_arrays([columns[name] for name in EVENT_SCHEMA.names], schema=EVENT_SCHEMA)
-
-
-def events_from_arrow(table: Any) -> Events:
-    """From what `write_events` wrote. It checks nothing: users' tables go through their parser."""
-    columns: dict[str, Any] = {}
-    for name in table.column_names:
-        if name in WORDS:
-            columns[name] = labels_from_arrow(table[name]).map(WORDS[name].index)
-        else:
-            columns[name] = (labels_from_arrow if name in TEXT_COLUMNS else numbers_from_arrow)(table[name])
-    return Events.make(len(table), **columns)
-
-
-def write_events(events: Events, path: Path) -> None:
-    """As an Arrow file, for `read_events` in the same run. Columns with nothing in them are left out."""
-    filled = [name for name, column in vars(events).items() if not is_null(column)]
-    table = pa.Table.from_arrays([_column_to_arrow(events, name) for name in filled], filled)
-    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table)
-    pa.default_memory_pool().release_unused()
-
-
-def read_events(path: Path, timelines: Sequence[int]) -> Events:
-    """Only these timelines' rows are read from the disk."""
-    with pa.memory_map(str(path)) as file:
-        table = pa.ipc.open_file(file).read_all()
-        rows = np.flatnonzero(np.isin(numbers_from_arrow(table["timeline"]), timelines))
-        if len(rows) and rows[-1] - rows[0] + 1 == len(rows):  # `take` would import pyarrow.compute, which is slow
-            return events_from_arrow(table.slice(int(rows[0]), len(rows))).take(np.arange(len(rows)))
-        return events_from_arrow(table.take(numbers_to_arrow(rows, nullable=False)))

@@ -88,11 +88,14 @@ class Events(Columns):
         column = getattr(self, name)
         return column if isinstance(column, Labels) else Labels(column, WORDS[name])
 
+    def only(self, *names: str) -> Events:
+        """With the other columns unknown, which makes its rows quick to take."""
+        return Events.make(len(self), **{name: getattr(self, name) for name in names})
+
     def without_blanks(self) -> Events:
         """The same table, in which the columns that hold nothing take no memory."""
-        columns = vars(self)
-        codes = {name: column.codes if isinstance(column, Labels) else column for name, column in columns.items()}
-        return Events.make(len(self), **{name: columns[name] for name in columns if np.any(codes[name] != NONE)})
+        codes = {name: column.codes if isinstance(column, Labels) else column for name, column in vars(self).items()}
+        return self.only(*(name for name, column in codes.items() if np.any(column != NONE)))
 
     def later_by(self, offset_ns: int) -> Events:
         """On a clock that reads so much more."""
@@ -121,6 +124,19 @@ TEXT_COLUMNS = tuple(name for name, column in COLUMNS.items() if column.type == 
 NUMBER_COLUMNS = tuple(name for name, column in COLUMNS.items() if column.type != "string")
 TIME_COLUMNS = tuple(name for name in NUMBER_COLUMNS if name.endswith("_ns"))
 INSTANT_COLUMNS = tuple(name for name in TIME_COLUMNS if not name.endswith("duration_ns"))
+
+
+def rows_touching(events: Events, timelines: Array, lows_ns: Array, highs_ns: Array) -> list[Array]:
+    """For each stretch of a timeline, the events that touch it."""
+    found = {}
+    for timeline in set(timelines.tolist()):
+        rows = np.flatnonzero(events.timeline == timeline)
+        own = slice(rows[0], rows[-1] + 1) if len(rows) and rows[-1] - rows[0] < len(rows) else rows
+        starts = events.start_ns[own]
+        ends = starts + events.duration_ns[own]
+        for at in np.flatnonzero(timelines == timeline).tolist():
+            found[at] = rows.compress((starts <= highs_ns[at]) & (ends >= lows_ns[at]))
+    return [found[at] for at in range(len(timelines))]
 
 
 def for_each_device(spans: Events, span_process: Array, timeline_process: Array) -> Events:

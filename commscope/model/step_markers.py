@@ -58,8 +58,8 @@ def assign_steps(events: Events, timelines: int, marker: re.Pattern[str] | None)
         return events, [noted(NoteCode.NO_STEP_MARKER, f"No host span matches the step marker {marker.pattern!r}.")]
     if stated or not len(markers):
         return events, []
-    step = events.step.copy()
-    step[is_work], unlaunched = _steps_by_launch(events.take(is_work), markers, timelines)
+    step, work = events.step.copy(), events.only("timeline", "stream", "start_ns", "launch_ns").take(is_work)
+    step[is_work], unlaunched = _steps_by_launch(work, markers, timelines)
     message = "Device events have no launch call; each takes the step of the work before it on its stream, if any."
     return events.replace(step=step), [noted(NoteCode.NO_LAUNCH, message, unlaunched)]
 

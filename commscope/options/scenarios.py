@@ -21,6 +21,10 @@ class Scenario:
     def needs_peers(self) -> bool:
         return self.kind in ("level", "culprits", "rank")
 
+    @property
+    def changes_transfers(self) -> bool:
+        return not self.needs_peers and self.kind != "host"
+
     def __str__(self) -> str:
         faster = f"{self.target}={self.factor:g}x"
         spellings = {"rank": f"rank={self.target}", "op": faster, "host": f"host{faster}"}

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path, PurePath
-from typing import cast
 
 from commscope.analysis.assemble import Context, SliceResult, analyze_slice
 from commscope.analysis.conclude import conclude
@@ -76,30 +75,29 @@ def _analyze(
             notes = judge_refusals(read.refused, bool(read.sources), paths)
             layout = read.layout(request)
             layout.numbering.notes.extend([*notes, inference_note(inferred or [])])
-            detail = SecondPass(layout.numbering.places, [(task, own.events) for task, own in read.sources])
-            run, whole, context = _join(workers, read, layout, Context(request, detail, curves))
+            run, whole, context = _join(workers, read, layout, request, curves)
             if inferred is None and (sure := [suspect for suspect in whole.suspects if suspect.is_sure]):
                 return sure
             logs = [own.header.logs for _, own in read.sources if own.header.logs is not None]
             return conclude(whole, run, context, _describe(run, read.sources), logs)
 
 
-def _join(workers: Workers, read: Reading, layout: Layout, context: Context) -> tuple[RunTables, SliceResult, Context]:
+def _join(
+    workers: Workers, read: Reading, layout: Layout, request: Request, curves: Sequence[Curve]
+) -> tuple[RunTables, SliceResult, Context]:
     """In this process if the run is small, and otherwise in slices, wherever the workers are."""
-    request = context.request
+    detail = partial(SecondPass, layout.numbering.places, [(task, own.events) for task, own in read.sources])
     if read.comms > slices.SLICE_EVENTS:
         outline = layout.join(workers.outlines(read.stored))
         plan = plan_slices(outline, layout, read.timelines)
         at_once = partial(slices_at_once, max(each.events for each in plan), outline, request.read.jobs)
         if len(plan) > 1:
-            context = dataclasses.replace(context, times=time_steps(outline, StepWaits.unknown(outline)))
+            context = Context(request, detail(), curves, time_steps(outline, StepWaits.unknown(outline)))
             jobs = [(partial(join_slice, layout, context, each.own_steps), each.rank_steps) for each in plan]
             return outline, merge_slices(list(workers.join(read.stored, jobs, at_once)), outline, context), context
         at_once()
     job = MatchedJob.of(layout.join(workers.whole(read.stored)))
-    context = dataclasses.replace(
-        context, detail=dataclasses.replace(cast(SecondPass, context.detail), map_=workers.map)
-    )
+    context = Context(request, detail(workers.map), curves, jobs=1 if request.scheduler else request.read.jobs)
     return job.run, analyze_slice(job, context), context
 
 

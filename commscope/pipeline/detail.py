@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
 from commscope.model.events import Events
 from commscope.pipeline.workers import Fetch, Mapper, Task, fetch_events
@@ -15,7 +15,7 @@ from commscope.pipeline.workers import Fetch, Mapper, Task, fetch_events
 @dataclass(frozen=True)
 class SecondPass:
     places: Sequence[Sequence[int]]  # by source
-    sources: Sequence[tuple[Task, Sequence[Events | Path] | None]]
+    sources: Sequence[tuple[Task, Sequence[Events] | Spilled | None]]
     map_: Mapper = map
 
     def __call__(self, timelines: Array, starts: Array, ends: Array) -> Events:
@@ -27,7 +27,8 @@ class SecondPass:
         fetches = [Fetch(*self.sources[source], own) for source, own in bounds.items()]
         map_ = map if all(fetch.events is not None for fetch in fetches) else self.map_
         parts = [
-            events.replace(timeline=np.array(self.places[source], np.int32)[events.timeline])
-            for source, events in zip(bounds, map_(fetch_events, fetches), strict=True)
+            events.replace(timeline=np.array(self.places[source], np.int32).take(events.timeline))
+            for source, tables in zip(bounds, map_(fetch_events, fetches), strict=True)
+            for events in tables
         ]
         return Events.concat([Events.make(0), *parts])

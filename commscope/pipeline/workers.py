@@ -1,7 +1,6 @@
 """What runs beside each source, here or on another machine: the reduction, and the second look at its events."""
 
 import dataclasses
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from commscope.analysis.detail.evidence import DETAIL_COLUMNS
 from commscope.analysis.join.rank_numbering import Window, windows_of
 from commscope.analysis.reduce.per_source import reduce_events, reduce_in_batches
 from commscope.analysis.reduce.slicing import Sliceable
@@ -17,7 +17,7 @@ from commscope.analysis.reduce.tables import Reduction
 from commscope.base.errors import CommscopeError, InputError
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
-from commscope.model.events import Events
+from commscope.model.events import Events, rows_touching
 from commscope.model.trace import Header, Trace
 from commscope.options.read_options import ReadOptions
 from commscope.options.selection import Selection
@@ -53,7 +53,7 @@ class Batch:
 class Read:
     header: Header
     windows: list[Window]
-    events: Sequence[Events | Path] | None  # for the second pass: in memory, spilled, or to be read again
+    events: Sequence[Events] | Spilled | None  # for the second pass: in memory, spilled, or to be read again
 
 
 @dataclass(frozen=True)
@@ -120,25 +120,16 @@ def _reduce_traces(traces: Sequence[Trace], task: Task) -> list[Reduction]:
 
 def _kept(trace: Trace, task: Task) -> Read:
     header = dataclasses.replace(trace.header, notes=[note for note in trace.header.notes if note.count])
-    tables = (trace.events, trace.host)
+    tables = _detailed(trace)
     kept = tables if task.keep and sum(map(len, tables)) <= _MOST_EVENTS_TO_KEEP else _spill(tables, task)
     return Read(header, windows_of(trace.events, len(header.timelines)), kept)
 
 
-def _spill(tables: Sequence[Events], task: Task) -> Sequence[Path] | None:
-    if task.spill_folder is None or sum(f.path.stat().st_size for f in task.source.files) < _LEAST_BYTES_TO_SPILL:
-        return None
-    from commscope.model.arrow_io import write_events
-
-    paths = {task.spill_folder / f"{uuid.uuid4().hex}.arrow": table for table in tables if len(table)}
-    try:
-        for path, table in paths.items():
-            write_events(table, path)
-    except OSError:  # a full disk costs only the time to read the source again
-        for path in paths:
-            path.unlink(missing_ok=True)
-        return None
-    return list(paths)
+def _spill(tables: Sequence[Events], task: Task) -> Spilled | None:
+    if task.spill_folder and sum(file.path.stat().st_size for file in task.source.files) >= _LEAST_BYTES_TO_SPILL:
+        with suppress(OSError):  # a full disk costs only the time to read the source again
+            return Spilled.of(tables, task.spill_folder)
+    return None
 
 
 @dataclass(frozen=True)
@@ -146,27 +137,24 @@ class Fetch:
     """Some timelines of one source, each between two times."""
 
     task: Task
-    events: Sequence[Events | Path] | None
+    events: Sequence[Events] | Spilled | None
     bounds: Sequence[tuple[int, int, int]]  # timeline, from, to
 
 
-def fetch_events(fetch: Fetch) -> Events:
-    tables = fetch.events
-    if tables is None:
-        trace = read_source(fetch.task.source, fetch.task.options)
-        tables = (trace.events, trace.host)
-    return Events.concat([Events.make(0), *(_within(table, fetch.bounds) for table in tables)])
+def fetch_events(fetch: Fetch) -> list[Events]:
+    if fetch.events is None:
+        tables = _detailed(read_source(fetch.task.source, fetch.task.options))
+    else:
+        tables = fetch.events.mapped() if isinstance(fetch.events, Spilled) else fetch.events
+    return [_within(table, fetch.bounds) for table in tables]
 
 
-def _within(events: Events | Path, bounds: Sequence[tuple[int, int, int]]) -> Events:
-    timelines = [bound[0] for bound in bounds]
-    if isinstance(events, Path):
-        from commscope.model.arrow_io import read_events
+def _within(events: Events, bounds: Sequence[tuple[int, int, int]]) -> Events:
+    wanted = np.zeros(len(events), bool)
+    for rows in rows_touching(events, *np.array(bounds).T):
+        wanted[rows] = True
+    return events.take(wanted)
 
-        events = read_events(events, timelines)
-    rows = np.flatnonzero(np.isin(events.timeline, timelines))
-    own, starts, ends = events.timeline[rows], events.start_ns[rows], events.end_ns[rows]
-    wanted = np.zeros(len(rows), bool)
-    for timeline, low, high in bounds:
-        wanted |= (own == timeline) & (starts <= high) & (ends >= low)
-    return events.take(rows[wanted])
+
+def _detailed(trace: Trace) -> Sequence[Events]:
+    return trace.events.only(*DETAIL_COLUMNS), trace.host.only(*DETAIL_COLUMNS)

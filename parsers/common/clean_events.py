@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from commscope.columnar.groupby import NONE, Array, gather, group_ids, last_at_or_before, order_by
+from commscope.columnar.groupby import NONE, Array, gather, group_ids, last_at_or_before, order_by, run_starts
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import Note, noted
@@ -84,7 +84,9 @@ def _overlong(events: Events) -> list[Note]:
 def _clip(events: Events) -> tuple[Events, int]:
     rows = np.flatnonzero((events.kind < HOST) & (events.stream.codes >= 0))
     stream, _ = group_ids(events.timeline[rows], events.stream.codes[rows])
-    order = order_by(stream, events.start_ns[rows], -events.duration_ns[rows])
+    order = order_by(stream, events.start_ns[rows])
+    if not run_starts(stream[order], events.start_ns[rows[order]]).all():
+        order = order_by(stream, events.start_ns[rows], -events.duration_ns[rows])
     rows, stream = rows[order], stream[order]
     start, end, launch = events.start_ns[rows], events.end_ns[rows], events.launch_ns[rows]
     suspects = np.flatnonzero((stream[1:] == stream[:-1]) & (start[1:] < end[:-1]))

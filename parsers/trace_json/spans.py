@@ -92,11 +92,14 @@ def _numbers(values: Sequence[Value], codes: Array, function: Callable[[Value], 
     codes, table = codes.astype(np.intp), np.zeros(len(values), np.int64)
     table[codes] = 1
     used = np.flatnonzero(table)
-    table[used] = [NONE if (number := function(values[code])) is None else number for code in used.tolist()]
+    numbers = [NONE if (number := function(values[code])) is None else number for code in used.tolist()]
+    if set(numbers) == {NONE}:
+        return constant(NONE, len(codes))
+    table[used] = numbers
     return table.take(codes)
 
 
 def _labels(values: Sequence[Value], codes: Array, function: Callable[[Value], str | None]) -> Labels:
     index: defaultdict[str, int] = defaultdict(count().__next__)
     found = _numbers(values, codes, lambda value: None if (text := function(value)) is None else index[text])
-    return Labels(found.astype(np.int32), list(index))
+    return Labels(found.astype(np.int32), list(index)) if index else Labels.repeat(None, len(codes))

@@ -6,7 +6,7 @@ import re
 import socket
 import sys
 
-from commscope.capture.settings import parse_labels
+from commscope.base.labels import parse_labels
 from tests.capture.jobs import DDP_JOB, LOOPBACK, free_port, names, read, spans, steps
 from tests.command import analyze_json, commscope
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from commscope.capture.settings import LABELS_KEY
+from commscope.base.labels import LABELS_KEY
 from tests.command import analyze_json, commscope
 from tests.parsers.trace_json.traces import span, write
 from tests.timelines import analyze_files

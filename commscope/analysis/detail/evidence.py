@@ -26,7 +26,7 @@ from commscope.columnar.groupby import (
     sum_by,
 )
 from commscope.columnar.intervals import Cover, reach_before
-from commscope.model.events import Events
+from commscope.model.events import Events, rows_touching
 from commscope.model.host_spans import without_addresses
 from commscope.model.vocabulary import ANNOTATION_RULE, COMM, COPY, HOST, OPS
 from commscope.result.phrases import in_group
@@ -34,7 +34,11 @@ from commscope.result.schema import CauseName, Evidence
 from commscope.result.units import shorten
 
 Detail = Callable[[Array, Array, Array], Events]
-"""Given timelines, and for each a start and an end: their events between those times."""
+"""Given timelines, and for each a start and an end: their events between those times, with only these columns."""
+DETAIL_COLUMNS = (
+    *("timeline", "name", "kind", "start_ns", "duration_ns", "stream", "rule"),
+    *("op", "bytes", "thread", "launch_ns", "launch_duration_ns"),
+)
 
 _MOST_STEPS = 8  # bounds the events that are fetched for one culprit
 _MOST_ITEMS = 3  # as many as a reader will check
@@ -71,10 +75,8 @@ class StepEvents:
     def during(self, rank_step: int) -> Events:
         """What ran on its timeline during a rank step, cut to it."""
         rank_steps, events = self.run.tables.rank_steps, self.events
-        low, high = (bound[0] for bound in rank_step_bounds(self.run, np.array([rank_step])))
-        events = events.take(
-            (events.timeline == rank_steps.timeline[rank_step]) & (events.start_ns < high) & (events.end_ns > low)
-        )
+        low, high = rank_step_bounds(self.run, np.array([rank_step]))
+        events = events.take(rows_touching(events, rank_steps.timeline[[rank_step]], low + 1, high - 1)[0])
         starts = np.maximum(events.start_ns, low)
         return events.replace(start_ns=starts, duration_ns=np.minimum(events.end_ns, high) - starts)
 

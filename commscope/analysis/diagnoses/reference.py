@@ -163,7 +163,7 @@ def _why_unused(curve: Curve, sizes: Array, hosts: Array, fits: bool) -> list[st
 def add_reference(document: Document, reference: Comparison, savings: Savings, saving: Saving | None) -> Document:
     rows = document.what_if
     if saving:
-        ns = max(savings.within_host_bound(saving.window_ns), 0)
+        ns = max(savings.within_host_bound(saving), 0)
         row = WhatIf(
             scenario="reference",
             description="transfers as fast as the benchmark's",

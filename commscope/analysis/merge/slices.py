@@ -22,6 +22,7 @@ from commscope.analysis.whatif.graph import HostBound
 from commscope.base.errors import CommscopeError
 from commscope.model.codes import NoteCode
 from commscope.model.notes import noted
+from commscope.options.scenarios import parse_scenario
 from commscope.result.calls import Calls
 from commscope.result.schema import Culprit, Document, Postmortem, WhatIf
 from commscope.result.sums import added, grouped, total
@@ -113,27 +114,28 @@ def _culprits(run: RunTables, named: Named, results: Sequence[SliceResult]) -> l
 def _what_if(
     run: RunTables, context: Context, results: Sequence[SliceResult], culprits: Sequence[Culprit], named: Named | None
 ) -> list[WhatIf]:
-    asked = {str(scenario) for scenario in context.request.what_if}
+    asked = {str(scenario): scenario for scenario in context.request.what_if}
     savings = {f"rank={c.rank}": c.saving_ns for c in culprits[:MOST_EXAMINED] if c.rank is not None}
     last = max(results, key=lambda result: int(np.argmax(result.own_steps)))
     bound = HostBound(sum(result.host_bound.waited_ns for result in results), last.host_bound.lag_ns)
     rows = []
     for same in grouped((result.document.what_if for result in results), lambda row: row.scenario):
         scenario, saving = same[0].scenario, total(row.saving_ns for row in same)
-        if scenario.startswith("rank=") and scenario not in asked:
+        meant = asked.get(scenario) or parse_scenario(scenario)
+        if meant.kind == "rank" and scenario not in asked:
             if scenario not in savings:
                 continue
             saving = savings[scenario]
-        elif scenario == "culprits":
+        elif meant.kind == "culprits":
             if len(culprits) < 2 and scenario not in asked:
                 continue
             saving = total(_joint_saving_ns(result, named) for result in results)
         elif any(row.saving_ns is None for row in same):
             same, saving = [row for row in same if row.saving_ns is None], None
-        elif not scenario.startswith(("host=", "rank=", "level")):
+        elif meant.changes_transfers:
             saving = round(min(saving, bound.ns))
         rows.append(replace(same[0], saving_ns=saving, saving_fraction=ratio(saving, run.window_ns)))
-    first = dict.fromkeys([*map(str, context.request.what_if), *savings, "culprits"])
+    first = dict.fromkeys([*asked, *savings, "culprits"])
     order = {scenario: place for place, scenario in enumerate(first)}
     return sorted(rows, key=lambda row: order.get(row.scenario, len(order)))
 

@@ -46,6 +46,7 @@ class Work:
         return meets
 
     def cover(self, rows: Array) -> Cover:
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Cover.of(self.starts[rows], self.ends[rows])
 
 

@@ -46,9 +46,10 @@ _MOST_COARSE_EVENTS = 1024  # a step with no launches and no more events than th
 
 @dataclass(frozen=True)
 class _Order:
-    lane: Array  # the stream
+    by_lane: Array
     previous: Array  # on the stream
-    turn: Array  # place in the order of launch
+    by_launch: Array
+    turn: Array  # place in that order
     has_launches: Array
     is_side: Array
 
@@ -66,7 +67,7 @@ def build_graph(work: Work, rank_step: Array, rank_steps: int, lead_ns: Array, l
     events = work.events
     is_comm = work.communicates
     order = _orders(work, is_comm)
-    by_launch = np.argsort(order.turn)
+    by_launch, by_lane = order.by_launch, order.by_lane
     position = _positions(rank_step, rank_steps, is_comm, by_launch)
     position[~order.has_launches & (count_by(rank_step[~is_comm], rank_steps) <= _MOST_COARSE_EVENTS)[rank_step]] = NONE
     after = _dependencies(work, is_comm, order, by_launch)
@@ -78,7 +79,6 @@ def build_graph(work: Work, rank_step: Array, rank_steps: int, lead_ns: Array, l
     begins = (previous < 0) | (after[:, 1] >= 0) | (after[:, 2] >= 0) | is_comm | (position < 0)
     begins |= is_comm[previous] | awaited[previous] | (position != position[previous])
     begins |= rank_step != rank_step[previous]
-    by_lane = order_by(order.lane)
 
     held = launches.host_ns != NONE
     host = dict.fromkeys(("lead_ns", "late_ns", "inner_late_ns"), constant(0, len(events)))
@@ -173,18 +173,18 @@ def _orders(work: Work, is_comm: Array) -> _Order:
 
     launched = events.launch_ns != NONE
     has_launches = (count_by(events.timeline[launched], timelines) > 0)[events.timeline]
-    turn = index
+    by_launch = turn = index
     if launched.any():
         # A stream runs work in the order in which it was queued. So work whose call seems to have begun before that
         # of the work ahead of it goes with that work, and so does work with no launch.
         when, key = events.launch_ns.copy(), pack(lane, events.launch_ns)[by_lane]
         when[by_lane] = when[by_lane][np.maximum.accumulate(np.where(key == np.maximum.accumulate(key), index, 0))]
-        turn = np.empty(len(events), np.int64)
-        turn[order_by(events.timeline, when)] = index
+        by_launch, turn = order_by(events.timeline, when), np.empty(len(events), np.int64)
+        turn[by_launch] = index
 
     load = sum_by(lane, events.duration_ns * (events.kind < COMM), lanes)
     main = argmin_by(events.timeline[first_by(lane, lanes)], -load, timelines)
-    return _Order(lane, previous, turn, has_launches, ~is_comm & (lane != main[events.timeline]))
+    return _Order(by_lane, previous, by_launch, turn, has_launches, ~is_comm & (lane != main[events.timeline]))
 
 
 def _positions(rank_step: Array, rank_steps: int, is_comm: Array, by_launch: Array) -> Array:

@@ -143,9 +143,9 @@ def _lead_ns(work: Work, host: Events, markers: Events, host_record: Array) -> A
     """
     count = len(host_record)
     by_spans = (host_record == HostRecord.NONE) & (count_by(markers.timeline, count) == 0)
-    context = Events.concat([markers, host.take(np.flatnonzero(by_spans[host.timeline]))])
+    first = np.where(by_spans, *(min_by(table.timeline, table.start_ns, count) for table in (host, markers)))
     began = work.axis.begins - work.axis.shift
-    lead: Array = began - np.minimum(min_by(context.timeline, context.start_ns, count), began)
+    lead: Array = began - np.minimum(first, began)
     return lead
 
 

@@ -50,6 +50,7 @@ class Saving:
 
     window_ns: int
     step_ns: int
+    is_cut: bool  # some timeline was replayed in parts
 
 
 class Replay:
@@ -60,7 +61,7 @@ class Replay:
 
     def __init__(self, run: RunTables, graph: ReplayGraph) -> None:
         nodes, count = run.tables.nodes, len(graph.after)
-        self.host_order, self.is_cut, self.vertices = graph.host_order, graph.is_cut, count
+        self.host_order, self._is_cut, self.vertices = graph.host_order, graph.is_cut, count
         self._collectives, self._parts, self._ranks = graph.collectives, len(graph.finish), max(run.exposed_ranks, 1)
         every = (Edges(np.arange(count, dtype=np.int32), graph.after, graph.slack_ns), *graph.others, graph.host)
         targets, sources = (
@@ -118,7 +119,7 @@ class Replay:
             ends, starts = self._shifts(longer, later, host, freed, alone)
             for shift, start in zip(ends.T, starts.sum(axis=0), strict=True):
                 total = start - max_by(finish, lead + shift[places], self._parts)[self._finishes].sum()
-                savings.append(Saving(round(total / self._ranks), self._steps.saving_ns(shift, total)))
+                savings.append(Saving(round(total / self._ranks), self._steps.saving_ns(shift, total), self._is_cut))
         return savings
 
     def _stacked(self, columns: Sequence[Array]) -> Array:

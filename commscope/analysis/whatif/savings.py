@@ -58,7 +58,7 @@ class Savings:
         if not (changes and self.job.run.exposed_ranks and len(self.job.run.tables.nodes)):
             return {}, None
         unchanged, *savings = self.changes.replay.savings([self.changes.unchanged, *changes.values()])
-        net = (Saving(s.window_ns - unchanged.window_ns, s.step_ns - unchanged.step_ns) for s in savings)
+        net = (Saving(s.window_ns - unchanged.window_ns, s.step_ns - unchanged.step_ns, s.is_cut) for s in savings)
         return dict(zip(changes, net, strict=True)), -unchanged.window_ns
 
     def chosen(self, scenario: Scenario) -> Array:
@@ -112,20 +112,20 @@ class Savings:
                 return _NO_PEERS
         return None if self.knows_host else _NO_LAUNCHES
 
-    def within_host_bound(self, saving_ns: int) -> int:
+    def within_host_bound(self, saving: Saving) -> int:
         """Parts that are replayed apart would each spend the host's lead anew."""
-        return round(min(saving_ns, host_bound(self.job.run).ns)) if self.changes.replay.is_cut else saving_ns
+        return round(min(saving.window_ns, host_bound(self.job.run).ns)) if saving.is_cut else saving.window_ns
 
-    def record(self, scenario: Scenario, saving_ns: int | None) -> WhatIf:
-        run, changes_transfers = self.job.run, not scenario.needs_peers and scenario.kind != "host"
-        if saving_ns is None:
+    def record(self, scenario: Scenario, saving: Saving | None) -> WhatIf:
+        run, saving_ns = self.job.run, None
+        if saving is None:
             lacking = "launch times" if scenario.kind == "host" else "most collectives matched across ranks"
             caveat: str | None = f"It needs {lacking if run.exposed_ranks else 'device timings'}."
         else:
-            saving_ns = self.within_host_bound(saving_ns) if changes_transfers else saving_ns
+            saving_ns = self.within_host_bound(saving) if scenario.changes_transfers else saving.window_ns
             # A window that starts earlier may end no earlier, which is no loss.
             saving_ns = max(saving_ns, 0) if scenario.factor >= 1 else saving_ns
-            caveat = self.bound_caveat(self.chosen(scenario) if changes_transfers else None)
+            caveat = self.bound_caveat(self.chosen(scenario) if scenario.changes_transfers else None)
         return WhatIf(
             scenario=str(scenario),
             description=scenario.describe(),

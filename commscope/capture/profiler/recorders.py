@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from commscope.base.errors import CommscopeError
+from commscope.base.labels import LABELS_KEY
 from commscope.base.safe_write import replacing
 from commscope.capture import environment, output_folder
 from commscope.capture.profiler import trace_file
-from commscope.capture.settings import LABELS_KEY, Settings
+from commscope.capture.settings import Settings
 from commscope.capture.watch.stacks import Span
 
 _GLOO_GRACE_S = 0.01  # a few of the scheduler's time slices

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from commscope.capture.settings import parse_labels
+from commscope.base.labels import parse_labels
 from commscope.cli import shared
 
 DEFAULT_REPORT = "commscope-report.html"

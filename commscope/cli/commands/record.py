@@ -1,8 +1,9 @@
 import click
 
 from commscope.base.errors import CommscopeError
+from commscope.base.labels import parse_labels
 from commscope.base.safe_write import check_outputs
-from commscope.capture.settings import KEEP, SKIP, STEPS, WINDOW_STEPS, Settings, parse_labels
+from commscope.capture.settings import KEEP, SKIP, STEPS, WINDOW_STEPS, Settings
 from commscope.cli import shared
 from commscope.reports.escaping import plain_text
 

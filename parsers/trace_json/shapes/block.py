@@ -17,6 +17,7 @@ _MARGIN = 3 * WORD  # before the text, for the words that end in its first numbe
 _AS_TEXT = bytes((byte + _ZERO) % 256 for byte in range(256))
 
 _LAST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(WORD + 1)], np.uint64)
+_FIRST_DECIMALS = np.array([0, 0xFF00, 0xFFFF00, 0xFFFFFF00])
 _HIGHEST_BIT = np.array([byte.bit_length() - 1 for byte in range(256)])
 
 
@@ -32,9 +33,9 @@ def text_of(key: bytes) -> bytes:
     return key.translate(_AS_TEXT)
 
 
-def words(chars: Array) -> Array:
-    """The word that starts at each byte."""
-    return np.ndarray((len(chars) - WORD + 1,), "<u8", chars, strides=(1,))
+def at_each_byte(chars: Array, dtype: str) -> Array:
+    """The value of that type which starts there."""
+    return np.ndarray((len(chars) - np.dtype(dtype).itemsize + 1,), dtype, chars, strides=(1,))
 
 
 class Block:
@@ -44,7 +45,7 @@ class Block:
         self._reserve(0)
 
     def _reserve(self, size: int) -> None:
-        self._memory, self._scratch = np.zeros(_MARGIN + size, np.uint8), np.empty(size, np.uint8)
+        self._memory, self._scratch = np.zeros(_MARGIN + size + WORD, np.uint8), np.empty(size, np.uint8)
         self._nines = np.full(size, 9, np.uint8)  # numpy's maximum is slow with a scalar
 
     def fill(self, text: memoryview) -> None:
@@ -82,15 +83,24 @@ class Block:
     def texts(self, starts: Array, ends: Array) -> list[memoryview]:
         return [self._text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
-    def numbers(self, ends: Array, digits: Array) -> Array:
-        """The runs of up to 19 digits that end at these places, as unsigned numbers."""
-        total = np.zeros(len(ends), np.uint64)
-        for done in range(0, int(digits.max(initial=0)), WORD):
-            word = words(self._memory)[_MARGIN - WORD - done :][ends]
-            word &= _LAST_BYTES.take(digits - done, mode="clip")
+    def numbers(self, points: Array, digits: Array) -> tuple[Array, Array]:
+        """The unsigned numbers of up to 19 digits that end at these places, and the word that follows each."""
+        count = -(-int(digits.max()) // WORD)
+        found = at_each_byte(self._memory[_MARGIN - WORD * count :], f"V{WORD * (count + 1)}")[points]
+        *leading, following = found.view("<u8").reshape(len(points), -1).T
+        total = np.zeros(len(points), np.uint64)
+        for place, word in enumerate(reversed(leading)):
+            word = word & _LAST_BYTES.take(digits - WORD * place, mode="clip")
             for width, lanes in ((1, 0x00FF00FF00FF00FF), (2, 0x0000FFFF0000FFFF), (4, 0xFFFFFFFF)):
                 word *= np.uint64(1 + (10**width << 8 * width))  # joins neighbours into numbers of twice the digits
                 word >>= np.uint64(8 * width)
                 word &= np.uint64(lanes)
-            total += word * np.uint64(10**done)
-        return total
+            total += word * np.uint64(10 ** (WORD * place))
+        return total, following
+
+
+def thousandths(following: Array, decimals: Array) -> Array:
+    """From the word that starts at each number's point. Decimals past the third are left out."""
+    word = following.view(np.int64) & _FIRST_DECIMALS.take(decimals, mode="clip")
+    found: Array = (word >> 8 & 0xFF) * 100 + (word >> 16 & 0xFF) * 10 + (word >> 24)
+    return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from commscope.columnar.groupby import Array, gather, spans_of
 from commscope.parsers.trace_json import fields
-from commscope.parsers.trace_json.shapes.block import WORD, byte_set, words
+from commscope.parsers.trace_json.shapes.block import WORD, at_each_byte, byte_set
 
 MARK = 7_654_321_000_000  # in an event's first hole; as microseconds, a float still holds it to the nanosecond
 
@@ -63,7 +63,7 @@ def _varying_numbers(chars: Array) -> tuple[Array, Array, Array]:
     colon -= chars[colon] == _SPACE
     is_value = (chars[colon] == _COLON) & (chars[colon - 1] == _QUOTE) & _ENDS_KEY[chars[colon - 2]]
     rows = np.flatnonzero(is_value & _ENDS_NUMBER[chars[ends]] & (points - starts <= _MOST_DIGITS))
-    keys, key = np.unique(words(chars)[colon[rows] - WORD], return_inverse=True)
+    keys, key = np.unique(at_each_byte(chars, "<u8")[colon[rows] - WORD], return_inverse=True)
     varies = [not text.to_bytes(WORD, "little").endswith(_SHARED_KEY_ENDS) for text in keys.tolist()]
     rows = rows[np.array(varies, bool)[key]]
     return starts[rows], points[rows], ends[rows]

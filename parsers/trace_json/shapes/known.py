@@ -7,6 +7,7 @@ checked as any event is, and the marks in its row tell which hole belongs in whi
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import repeat
 
 import msgspec
@@ -15,18 +16,19 @@ import numpy as np
 from commscope.columnar.groupby import NONE, Array
 from commscope.parsers.common.limits import WHOLE_NUMBER_LIMIT
 from commscope.parsers.trace_json.scanner import RawEvent, decode_each
-from commscope.parsers.trace_json.shapes.block import Block, text_of
+from commscope.parsers.trace_json.shapes.block import Block, text_of, thousandths
 from commscope.parsers.trace_json.shapes.holes import Holes
 from commscope.parsers.trace_json.spans import Rows
 from commscope.parsers.trace_json.times import FLOAT_HOLDS_NS, FLOAT_HOLDS_US, durations_ns, timestamps_ns
 
 Convert = Callable[[list[RawEvent]], tuple[Rows, Array] | None]
 """The rows of the events that are needed, and which those are; None if any had to be repaired."""
+_ReadTimes = Callable[[list[memoryview]], Array]
 
 # Learning a shape takes as long as decoding five events, so it is done only while shapes repeat.
 _FREE_SHAPES, _EVENTS_A_SHAPE = 8000, 10
 _MOST_SHAPE_BYTES = 16 << 20  # bounds the memory
-_NS_IN_LAST_DECIMAL = np.array([0, 100, 10, 1])
+_EXACT_DECIMALS = 3  # of a microsecond
 _OBJECT = re.compile(rb'\{\s*"')
 
 # The table's columns. Those that may be read from a hole come first, and at the end the three numbers that place each.
@@ -96,7 +98,12 @@ class KnownShapes:
 
     def _rows(self, table: Array, codes: Array, starts: Array) -> Rows:
         columns, places = [], table[_PLACES:].reshape(_FROM_HOLES, 3, -1)
-        readers = (self._starts_ns, self._durations_ns, self._whole_numbers, self._whole_numbers)
+        readers: list[Callable[[Array, Array, Array], Array]] = [
+            partial(self._ns, FLOAT_HOLDS_US, lambda texts: timestamps_ns([*map(msgspec.Raw, texts)])),
+            partial(self._ns, FLOAT_HOLDS_NS, lambda texts: durations_ns([*map(float, texts)])),
+            self._whole_numbers,
+            self._whole_numbers,
+        ]
         for values, (points, digits, decimals), read in zip(table[:_FROM_HOLES], places, readers, strict=True):
             rows, column = np.flatnonzero((digits > 0).take(codes)), values.take(codes)
             if len(rows):
@@ -109,25 +116,16 @@ class KnownShapes:
         return Rows(site, start, duration, link, rank, seq, args).lean()
 
     def _whole_numbers(self, points: Array, digits: Array, decimals: Array) -> Array:
-        numbers = self._block.numbers(points, digits)
+        numbers, _ = self._block.numbers(points, digits)
         if decimals.any() or int(numbers.max()) >= WHOLE_NUMBER_LIMIT:
             raise ValueError
         return numbers.view(np.int64)
 
-    def _starts_ns(self, *holes: Array) -> Array:
-        return self._ns(FLOAT_HOLDS_US, lambda texts: timestamps_ns([*map(msgspec.Raw, texts)]), *holes)
-
-    def _durations_ns(self, *holes: Array) -> Array:
-        return self._ns(FLOAT_HOLDS_NS, lambda texts: durations_ns([*map(float, texts)]), *holes)
-
-    def _ns(
-        self, limit_us: int, slowly: Callable[[list[memoryview]], Array], points: Array, digits: Array, decimals: Array
-    ) -> Array:
+    def _ns(self, limit_us: int, slowly: _ReadTimes, points: Array, digits: Array, decimals: Array) -> Array:
         """Times that must be rounded, or are past the limit, are left to the one function that says how."""
-        us, ends = self._block.numbers(points, digits), points + decimals + (decimals > 0)
-        rounded = decimals >= len(_NS_IN_LAST_DECIMAL)
-        fraction = self._block.numbers(ends, decimals * ~rounded).view(np.int64)
-        ns: Array = us.view(np.int64) * 1000 + fraction * _NS_IN_LAST_DECIMAL.take(decimals, mode="clip")
-        if len(odd := np.flatnonzero(rounded | (us >= limit_us))):
-            ns[odd] = slowly(self._block.texts(points[odd] - digits[odd], ends[odd]))
+        us, following = self._block.numbers(points, digits)
+        ns: Array = us.view(np.int64) * 1000 + thousandths(following, decimals)
+        if len(odd := np.flatnonzero((decimals > _EXACT_DECIMALS) | (us >= limit_us))):
+            ends = points[odd] + decimals[odd] + (decimals[odd] > 0)
+            ns[odd] = slowly(self._block.texts(points[odd] - digits[odd], ends))
         return ns

@@ -10,6 +10,7 @@ from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.trace_json import collector, container, scanner
 from commscope.parsers.trace_json.collector import Collector
 from commscope.parsers.trace_json.scanner import Scanner
+from commscope.parsers.trace_json.shapes import known
 from tests.parsers.trace_json.traces import EPOCH_US, analyze, host, launch, span, write
 from tests.timelines import US
 
@@ -62,6 +63,13 @@ def test_most_events_are_never_decoded(tmp_path, layout, time):
     assert quick == plain and every == 7 * STEPS + 1 and few < every / 2
 
 
+def test_events_that_never_repeat_are_not_learned(tmp_path, monkeypatch):
+    monkeypatch.setattr(known, "_FREE_SHAPES", 0)
+    monkeypatch.setattr(known, "decode_each", lambda _: pytest.fail("it learned a shape"))
+    path = write(tmp_path, json.dumps([span(f"kernel {number}", EPOCH_US + number, 1) for number in range(1000)]))
+    assert read(path, True) == read(path, False)
+
+
 def test_the_whole_analysis_by_shapes(tmp_path, monkeypatch):
     monkeypatch.setattr(container, "LEAST_BYTES_BY_SHAPES", 0)
     summary = analyze(tmp_path, job()).summary
@@ -88,6 +96,14 @@ def test_the_whole_analysis_by_shapes(tmp_path, monkeypatch):
         ('"dur": 3.05', '"dur": 305e-2'),
         ('"dur": 3.05', '"dur" : 3.05'),
         ('"dur": 3.05', '"dur": null'),
+        ('"dur": 3.05', '"dur": 3.0499999999999998'),
+        ('"dur": 3.05', '"dur": 9999999999999999.5'),
+        ('"id": 50,', '"id": 1736408883686516740,'),
+        ('"id": 50,', '"id": 9999999999999999999,'),
+        ('"id": 50,', '"id2": 50,'),
+        ('"aten::mm"', '": 12, "'),
+        (f'"ts": {EPOCH_US + 10_020}', f'"ts": {EPOCH_US + 10_020}.00071'),
+        (f'"ts": {EPOCH_US + 10_020}', '"ts": 9999999999999999'),
         ('"dur": 3.05', '"dur": 3.0.5'),
         (f'"ts": {EPOCH_US + 10_020}', '"ts": 99999999999999999999'),
         ('"aten::mm"', r'"{ \"ts\": 5, }, {\"ph\""'),

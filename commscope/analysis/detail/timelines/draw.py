@@ -49,20 +49,13 @@ from commscope.result.units import shorten
 _MOST_ARROWS = 3  # a collective
 _FOCUS_WEIGHT = 4  # times the room of another lane, in a step: for a culprit's, and for one with a costly call
 _STRETCHES_A_CALL = 3  # a wait, a transfer, and room for compute that cuts them
-_NEEDED = (
-    *("timeline", "name", "kind", "start_ns", "duration_ns", "stream", "rule"),
-    *("op", "bytes", "thread", "launch_ns", "launch_duration_ns"),
-)
 
 
-def draw_timelines(
-    job: MatchedJob, sites: Sites, plan: Plan, events: Events, culprits: Iterable[Culprit | None]
-) -> Timelines:
+def draw_timelines(job: MatchedJob, sites: Sites, plan: Plan, events: Events, culprits: Iterable[Culprit]) -> Timelines:
     """`events` holds those of every view."""
     if not plan.views:
         return Timelines()
-    events = Events.make(len(events), **{name: getattr(events, name) for name in _NEEDED})
-    named = {(c.rank, item.name) for c in culprits if c and c.rank is not None for item in c.evidence}
+    named = {(c.rank, item.name) for c in culprits if c.rank is not None for item in c.evidence}
     windows, targets = Windows.concat([view.windows for view in plan.views]), [*plan.sites.values(), *plan.most_exposed]
     rows, first = windows.rows_of(events), np.cumsum([0, *(len(view.windows) for view in plan.views)])
     weights = np.where(np.isin(windows.rank_index, plan.origins), _FOCUS_WEIGHT, 1)
@@ -247,7 +240,7 @@ def _names_around(bars: Bars, spots: Sequence[Spot]) -> Iterator[str]:
 def _instants(work: Bars, spots: Sequence[Spot]) -> Array:
     """A spot's edges and middle, its launch, and the kernels before and after it."""
     starts, ends = np.array([(spot.start_ns, spot.end_ns) for spot in spots], np.int64).reshape(-1, 2).T
-    began, ended = np.sort(work.start_ns[work.kind < COMM]), np.sort(work.end_ns[work.kind < COMM])
+    began, ended = (np.sort(times[work.kind < COMM], kind="stable") for times in (work.start_ns, work.end_ns))
     before, after = np.searchsorted(ended, starts, "right") - 1, np.searchsorted(began, ends)
     launches = (work.start_ns - work.lead_ns)[(work.lead_ns != NONE) & np.isin(work.start_ns, [*starts, *ends])]
     neighbours = [ended[before[before >= 0]] - 1, began[after[after < len(began)]] + 1]

@@ -68,9 +68,11 @@ def thin(bars: Bars, room: Array, focus_of: Callable[[int], Focus]) -> tuple[Bar
     crowded = np.flatnonzero(count_by(cell, room.size) > room.ravel())
     if not len(crowded):
         return bars, bars.take(slice(0))
-    rows = {at: np.flatnonzero(cell == at) for at in crowded.tolist()}
+    by_cell = np.split(order_by(cell), np.cumsum(count_by(cell, room.size)))
+    rows = {at: by_cell[at] for at in crowded.tolist()}
     focus = {lane: focus_of(lane) for lane in distinct(crowded // room.shape[1]).tolist()}
-    distance = {at: _distances(bars.take(own), focus[at // room.shape[1]]) for at, own in rows.items()}
+    starts, ends, on_device = bars.start_ns, bars.end_ns, _Tracks.of(bars.take(~is_span))
+    distance = {at: _distances(starts[own], ends[own], focus[at // room.shape[1]]) for at, own in rows.items()}
     for attempt in range(_TRIES):
         kept = np.ones(len(bars), bool)
         for at, own in rows.items():
@@ -78,10 +80,12 @@ def thin(bars: Bars, room: Array, focus_of: Callable[[int], Focus]) -> tuple[Bar
             most = room[lane, own_sort] * (1 if own_sort == SPANS else _FIRST_TRY / 2**attempt)
             least = 0 if own_sort == SPANS else len(focus[lane].costly) + len(focus[lane].lesser)
             kept[own] = _chosen(distance[at], bars.duration_ns[own], int(most), least)
-        device = _merged(bars.take(~is_span), kept[~is_span], room[:, :SPANS].sum(axis=1) * _SLICES / 2**attempt)
-        if len(device) <= room[:, :SPANS].sum():
+        singles = kept[~is_span]
+        ids, count = on_device.neighbours(~singles, room[:, :SPANS].sum(axis=1) * _SLICES / 2**attempt)
+        if np.count_nonzero(singles) + count <= room[:, :SPANS].sum():
             break
-    return Bars.concat([device, bars.take(is_span & kept)]), bars.take(is_span & ~kept)
+    device = [on_device.bars.take(singles), _merged(on_device.bars, np.flatnonzero(~singles), ids, count)]
+    return Bars.concat([*device, bars.take(is_span & kept)]), bars.take(is_span & ~kept)
 
 
 def _with_few_tracks(bars: Bars, sort: Array) -> Bars:
@@ -98,7 +102,7 @@ def _with_few_tracks(bars: Bars, sort: Array) -> Bars:
     return bars.replace(track=Labels(pooled, ["other streams", "other threads"]).otherwise(bars.track))
 
 
-def _distances(bars: Bars, focus: Focus) -> Array:
+def _distances(starts: Array, ends: Array, focus: Focus) -> Array:
     """From each bar to the nearest instant. A span is never further than those inside it, so stacks stay whole."""
 
     def to_nearest(instants: Array) -> Array:
@@ -107,13 +111,12 @@ def _distances(bars: Bars, focus: Focus) -> Array:
         nearest: Array = np.minimum(np.maximum(edged[following] - ends, 0), starts - edged[following - 1])
         return nearest
 
-    starts, ends = bars.start_ns, bars.end_ns
     distances: Array = np.minimum(to_nearest(focus.costly), 1 + _LESSER_PLACE * to_nearest(focus.lesser))
     return distances
 
 
 def touching(bars: Bars, instants: Array) -> Bars:
-    return bars.take(_distances(bars, Focus(instants, instants[:0])) == 0)
+    return bars.take(_distances(bars.start_ns, bars.end_ns, Focus(instants, instants[:0])) == 0)
 
 
 def _chosen(distance: Array, duration_ns: Array, most: int, least_near: int) -> Array:
@@ -129,28 +132,40 @@ def _smallest(values: Array, count: int) -> Array:
     return np.argpartition(values, count)[:count] if count < len(values) else np.arange(len(values))
 
 
-def _merged(bars: Bars, kept: Array, slices: Array) -> Bars:
-    """Neighbours of one kind on one track become one bar. `slices` is by lane."""
-    if kept.all():
-        return bars
-    track, tracks = group_ids(bars.lane, bars.track.codes, bars.kind >= EXPOSED_WAIT)
-    order = order_by(track, bars.start_ns)
-    run = np.empty(len(bars), np.int64)
-    run[order] = np.cumsum(kept[order])
-    short, track, run = bars.take(~kept), track[~kept], run[~kept]
-    # A lane's slices are shared out among its tracks, by their number of bars.
-    share = count_by(track, tracks)[track] / count_by(short.lane, len(slices))[short.lane]
-    since = short.start_ns - min_by(track, short.start_ns, tracks)[track]
-    part = (since / (max_by(track, since, tracks)[track] + 1) * slices[short.lane] * share).astype(np.int64)
-    ids, count = group_ids(track, run, part, short.kind)
-    longest, sizes = short.take(argmin_by(ids, -short.duration_ns, count)), count_by(ids, count)
-    start, alone = min_by(ids, short.start_ns, count), np.where(sizes == 1, np.arange(count), NONE)
-    merged = longest.replace(
+@dataclass(frozen=True)
+class _Tracks:
+    bars: Bars
+    track: Array
+    count: int
+    order: Array  # by track and start
+
+    @staticmethod
+    def of(bars: Bars) -> _Tracks:
+        track, count = group_ids(bars.lane, bars.track.codes, bars.kind >= EXPOSED_WAIT)
+        return _Tracks(bars, track, count, order_by(track, bars.start_ns))
+
+    def neighbours(self, is_short: Array, slices: Array) -> tuple[Array, int]:
+        """Groups the short bars of one kind with no other between them on a track. `slices` is by lane."""
+        run, rows = np.empty(len(is_short), np.int64), np.flatnonzero(is_short)
+        run[self.order] = np.cumsum(~is_short[self.order])
+        track, lane, start = self.track[rows], self.bars.lane[rows], self.bars.start_ns[rows]
+        # A lane's slices are shared out among its tracks, by their number of bars.
+        share = count_by(track, self.count)[track] / count_by(lane, len(slices)).take(lane)
+        since = start - min_by(track, start, self.count)[track]
+        part = (since / (max_by(track, since, self.count)[track] + 1) * slices.take(lane) * share).astype(np.int64)
+        return group_ids(track, run[rows], part, self.bars.kind[rows])
+
+
+def _merged(bars: Bars, rows: Array, ids: Array, count: int) -> Bars:
+    """One bar for each group of these rows."""
+    starts, durations, sizes = bars.start_ns[rows], bars.duration_ns[rows], count_by(ids, count)
+    longest = bars.take(rows[argmin_by(ids, -durations, count)])
+    start, alone = min_by(ids, starts, count), np.where(sizes == 1, np.arange(count), NONE)
+    return longest.replace(
         start_ns=start,
-        duration_ns=max_by(ids, short.end_ns, count) - start,
+        duration_ns=max_by(ids, starts + durations, count) - start,
         count=sizes,
-        busy_ns=sum_by(ids, short.duration_ns, count),
+        busy_ns=sum_by(ids, durations, count),
         thread=longest.thread.gather(alone),
         **{name: gather(getattr(longest, name), alone) for name in ("lead_ns", "bytes", "call")},
     )
-    return Bars.concat([bars.take(kept), merged])

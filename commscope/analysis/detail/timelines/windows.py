@@ -10,8 +10,8 @@ from commscope.analysis.detail.evidence import rank_step_bounds
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.columns import Columns
-from commscope.columnar.groupby import Array, distinct
-from commscope.model.events import Events
+from commscope.columnar.groupby import Array
+from commscope.model.events import Events, rows_touching
 
 _MARGIN = 25  # 1 in so many of a step, on each side: the kernels next to its first and last collective lie there
 _LEAST_MARGIN_NS = 2_000_000  # around a single call
@@ -32,13 +32,7 @@ class Windows(Columns):
 
     def rows_of(self, events: Events) -> list[Array]:
         """By lane: the events that touch it."""
-        rows = np.flatnonzero(np.isin(events.timeline, distinct(self.timeline)))
-        timeline, starts = events.timeline[rows], events.start_ns[rows]
-        ends = starts + events.duration_ns[rows]
-        return [
-            rows[(timeline == own) & (starts <= high) & (ends >= low)]
-            for own, low, high in zip(self.timeline, self.start_ns, self.end_ns, strict=True)
-        ]
+        return rows_touching(events, self.timeline, self.start_ns, self.end_ns)
 
 
 def step_windows(job: MatchedJob, ranks: Array, step_index: int) -> Windows:

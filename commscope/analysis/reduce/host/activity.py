@@ -9,7 +9,7 @@ import numpy as np
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.tables import HostRecord
 from commscope.columnar.columns import Columns, Labels
-from commscope.columnar.groupby import NONE, Array, argmin_by, count_by, group_ids, last_at_or_before, lookup
+from commscope.columnar.groupby import NONE, Array, argmin_by, count_by, group_ids, lookup, order_by, run_starts
 from commscope.model.events import Events
 from commscope.model.host_spans import span_kinds
 from commscope.model.vocabulary import CALL, COMM, COPY
@@ -80,10 +80,14 @@ class Activity:
 
 def _handed_on(work: Events, thread: Array) -> Array:
     rows = np.flatnonzero(work.launch_duration_ns > 0)
-    returned = work.launch_ns[rows] + work.launch_duration_ns[rows]
-    latest = rows[last_at_or_before(thread[rows], work.launch_ns[rows], thread[rows], returned - 1)]
+    rows = rows[order_by(thread[rows], work.launch_ns[rows])]
+    thread, launch = thread[rows], work.launch_ns[rows]
+    is_new = run_starts(thread, launch)  # one call may launch many kernels
+    calls = np.flatnonzero(is_new)
+    following = np.append(calls[1:], calls[-1:])[np.cumsum(is_new) - 1]
+    gap = launch[following] - launch
     handed_on = np.zeros(len(work), bool)
-    handed_on[rows] = work.launch_ns[latest] > work.launch_ns[rows]
+    handed_on[rows] = (thread[following] == thread) & (gap > 0) & (gap < work.launch_duration_ns[rows])
     return handed_on
 
 
