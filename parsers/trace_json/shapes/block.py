@@ -11,6 +11,8 @@ from commscope.model.arrow_io import numbers_from_arrow
 
 _ZERO, _BRACE, _SPACE = b"0{ "
 WORD = 8  # bytes that are compared, or digits that are read, as one number
+_CACHED_BYTES = 128 << 10  # passes over the text go by pieces that stay in the cache
+_NINES = np.full(_CACHED_BYTES, 9, np.uint8)  # numpy's maximum is slow with a scalar
 _MARGIN = 3 * WORD  # before the text, for the words that end in its first number
 
 # The text is kept with "0" taken off each byte, so that a digit is its own value and every other byte is above 9.
@@ -46,37 +48,31 @@ class Block:
 
     def _reserve(self, size: int) -> None:
         self._memory, self._scratch = np.zeros(_MARGIN + size + WORD, np.uint8), np.empty(size, np.uint8)
-        self._nines = np.full(size, 9, np.uint8)  # numpy's maximum is slow with a scalar
 
-    def fill(self, text: memoryview) -> None:
-        chars = np.frombuffer(text, np.uint8)
+    def layouts(self, text: memoryview) -> tuple[Array, list[bytes]]:
+        """Takes in the text. Gives each event's code, and the distinct events once every digit is a 9."""
+        chars, braces = np.frombuffer(text, np.uint8), []
         if len(chars) > len(self._scratch):
             self._reserve(len(chars) + len(chars) // 8)
-        self._text, self._work = text, self._scratch[: len(chars)]
-        self.starts = np.concatenate([[0], self._later_events(chars), [len(chars)]], dtype=np.int32)
-        self._values = np.subtract(chars, np.uint8(_ZERO), out=self._memory[_MARGIN : _MARGIN + len(chars)])
+        self._text, self._values, self._work = text, self._memory[_MARGIN:][: len(chars)], self._scratch[: len(chars)]
+        for start in range(0, len(chars), _CACHED_BYTES):
+            own, values, work = (each[start : start + _CACHED_BYTES] for each in (chars, self._values, self._work))
+            braces.append(np.packbits(own == _BRACE, bitorder="little"))
+            np.maximum(np.subtract(own, np.uint8(_ZERO), out=values), _NINES[: len(own)], out=work)
+        self.starts = np.concatenate([[0], _later_events(chars, np.concatenate(braces)), [len(chars)]], dtype=np.int32)
+        return self._distinct()
 
-    def _later_events(self, chars: Array) -> Array:
-        """Each brace that seems to open an object which is no key's value. Only the last in 8 bytes is looked at."""
-        bits = np.packbits(np.equal(chars[2:-1], _BRACE, out=self._work[2:-1].view(bool)), bitorder="little")
-        groups = np.flatnonzero(bits != 0)
-        braces = 8 * groups + _HIGHEST_BIT.take(bits.take(groups)) + 2
-        before = chars.take(braces - 1)
-        before = np.where(before == _SPACE, chars.take(braces - 2), before)
-        braces = braces.compress(~_PRECEDES_VALUE.take(before))
-        events: Array = braces.compress(_OPENS_OBJECT.take(chars.take(braces + 1)))
-        return events
+    def shapes(self, masks: list[bytes]) -> tuple[Array, list[bytes]]:
+        """Each event's code, and the distinct events once the digits that its mask clears are 0."""
+        events = max(len(masks) * _CACHED_BYTES // len(self._work), 1)
+        for first in range(0, len(masks), events):
+            mask = np.frombuffer(b"".join(masks[first : first + events]), np.uint8)
+            own = slice(start := int(self.starts[first]), start + len(mask))
+            np.bitwise_and(self._values[own], mask, out=self._work[own])
+        return self._distinct()
 
-    def layouts(self) -> tuple[Array, list[bytes]]:
-        """Each event's code, and the distinct events once every digit is a 9."""
-        return self._distinct(np.maximum(self._values, self._nines[: len(self._values)], out=self._work))
-
-    def shapes(self, mask: bytes) -> tuple[Array, list[bytes]]:
-        """Each event's code, and the distinct events once the digits that the mask clears are 0."""
-        return self._distinct(np.bitwise_and(self._values, np.frombuffer(mask, np.uint8), out=self._work))
-
-    def _distinct(self, text: Array) -> tuple[Array, list[bytes]]:
-        buffers = [None, pa.py_buffer(self.starts), pa.py_buffer(text)]
+    def _distinct(self) -> tuple[Array, list[bytes]]:
+        buffers = [None, pa.py_buffer(self.starts), pa.py_buffer(self._work)]
         coded = pa.Array.from_buffers(pa.binary(), len(self.starts) - 1, buffers).dictionary_encode()
         return numbers_from_arrow(coded.indices).astype(np.intp), coded.dictionary.to_pylist()
 
@@ -97,6 +93,16 @@ class Block:
                 word &= np.uint64(lanes)
             total += word * np.uint64(10 ** (WORD * place))
         return total, following
+
+
+def _later_events(chars: Array, brace_bits: Array) -> Array:
+    """Each brace after the first that seems to open an object which is no key's value. Of 8 bytes, only the last."""
+    groups = np.flatnonzero(brace_bits[1:] != 0) + 1
+    braces = 8 * groups + _HIGHEST_BIT.take(brace_bits.take(groups))
+    before, after = chars.take(braces - 1), chars.take(braces + 1, mode="clip")
+    before = np.where(before == _SPACE, chars.take(braces - 2), before)
+    events: Array = braces.compress(_OPENS_OBJECT.take(after) & ~_PRECEDES_VALUE.take(before))
+    return events
 
 
 def thousandths(following: Array, decimals: Array) -> Array:

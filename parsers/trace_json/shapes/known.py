@@ -50,10 +50,9 @@ class KnownShapes:
         """None if the text is anything but whole, valid events that repeat. It then takes the ordinary way."""
         if self._bytes > _MOST_SHAPE_BYTES:
             self._forget()
-        self._block.fill(text)
-        if (mask := self._mask()) is None:
+        if (masks := self._masks_of(*self._block.layouts(text))) is None:
             return None
-        codes, shapes = self._block.shapes(mask)
+        codes, shapes = self._block.shapes(masks)
         ids = np.fromiter(map(self._ids.get, shapes, repeat(NONE)), np.intp, len(shapes))
         if len(new := np.flatnonzero(ids == NONE)):
             ids[new] = np.arange(len(new)) + len(self._ids)
@@ -66,8 +65,7 @@ class KnownShapes:
         except ValueError:
             return None
 
-    def _mask(self) -> bytes | None:
-        codes, layouts = self._block.layouts()
+    def _masks_of(self, codes: Array, layouts: Sequence[bytes]) -> list[bytes] | None:
         self._allowance += len(codes) // _EVENTS_A_SHAPE
         masks = np.fromiter(map(self._masks.get, layouts), object, len(layouts))
         if new := [code for code, mask in enumerate(masks.tolist()) if mask is None]:
@@ -76,7 +74,8 @@ class KnownShapes:
             for code, mask in zip(new, Holes([text_of(layouts[code]) for code in new]).masks(), strict=True):
                 self._masks[layouts[code]] = masks[code] = mask
                 self._bytes += len(mask)
-        return b"".join(masks.take(codes).tolist())
+        by_event: list[bytes] = masks.take(codes).tolist()
+        return by_event
 
     def _learn(self, shapes: Sequence[bytes]) -> bool:
         texts = list(map(text_of, shapes))

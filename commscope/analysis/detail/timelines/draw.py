@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
 from commscope.analysis.detail.calls import describe_calls
+from commscope.analysis.detail.evidence import DETAIL_COLUMNS
 from commscope.analysis.detail.postmortem import WAITED_SHARE
 from commscope.analysis.detail.timelines.bars import call_bars, host_bars, work_bars
 from commscope.analysis.detail.timelines.idle_stacks import IdleView, idle_tree
@@ -19,7 +21,8 @@ from commscope.analysis.detail.timelines.thinning import (
     WORK,
     Focus,
     share_room,
-    thin,
+    thin_spans,
+    thin_work,
     touching,
 )
 from commscope.analysis.detail.timelines.windows import Windows
@@ -48,6 +51,7 @@ from commscope.result.units import shorten
 
 _MOST_ARROWS = 3  # a collective
 _FOCUS_WEIGHT = 4  # times the room of another lane, in a step: for a culprit's, and for one with a costly call
+_OF_SPANS = ("name", "kind", "start_ns", "duration_ns", "stream", "rule")
 _STRETCHES_A_CALL = 3  # a wait, a transfer, and room for compute that cuts them
 
 
@@ -118,22 +122,30 @@ class _Drawing:
     def view(self, index: int, rows: Sequence[Array], room: Array) -> View:
         run, planned = self.job.run, self.plan.views[index]
         windows, ranks = planned.windows, run.ranks[planned.windows.rank_index]
-        lane = np.repeat(np.arange(len(rows), dtype=np.int32), [len(own) for own in rows])
-        events = self.events.take(np.concatenate(rows)).replace(timeline=lane)
-        work = Work.of(without_early_starts(events.take(events.kind < HOST)), len(rows))
-        host, counted = events.take(events.kind == HOST), run.by_timeline.has_exposure[windows.timeline]
+        lane, every = np.repeat(np.arange(len(rows), dtype=np.int32), [len(own) for own in rows]), np.concatenate(rows)
+        kind, counted = self.events.kind[every], run.by_timeline.has_exposure[windows.timeline]
+        on_device, host, markers = (
+            self.events.only(*columns).take(every[own]).replace(timeline=lane[own])
+            for columns, chosen in ((DETAIL_COLUMNS, kind < HOST), (_OF_SPANS, kind == HOST), (_OF_SPANS, kind == STEP))
+            for own in [np.flatnonzero(chosen)]
+        )
+        work = Work.of(without_early_starts(on_device), len(rows))
         communication, calls = call_bars(self.job, self.sites, planned.calls, work)
-        bars = Bars.concat([work_bars(work), host_bars(host), communication])
-        bars = bars.replace(start_ns=bars.start_ns - windows.zero_ns[bars.lane])
+        device, spans = (
+            bars.replace(start_ns=bars.start_ns - windows.zero_ns.take(bars.lane))
+            for bars in (Bars.concat([work_bars(work), communication]), host_bars(host))
+        )
         idle, evidence, copy = [], {}, None
         if planned.role != "close_up":
-            activity = Activity.of(work, host, events.take(events.kind == STEP))
+            activity = Activity.of(work, host, markers)
             idle = idle_tree(IdleView(index, windows, ranks, counted), work, activity)
-            evidence, copy = dict(self._evidence(index, bars, ranks)), _longest_copy(index, work, windows)
+            evidence, copy = dict(self._evidence(index, (device, spans), ranks)), _longest_copy(index, work, windows)
         own = [target for target in self.targets if target.view == index]
         costly = [*(self.spot(t) for t in own if t.is_costly), *evidence.values(), *(node.longest for node in idle)]
         lesser = [*(self.spot(t) for t in own if not t.is_costly), *filter(None, [copy])]
-        bars, left_out = _thinned(bars, room, costly, lesser, list(_stalls(idle)))
+        focus_of = cache(partial(_focus, device, costly, lesser, list(_stalls(idle))))
+        spans, left_out = thin_spans(spans, room, focus_of)
+        bars = Bars.concat([thin_work(device, room, focus_of), spans])
         used = distinct(bars.call[bars.call >= 0])
         bars = bars.replace(call=np.where(bars.call >= 0, np.searchsorted(used, bars.call), NONE))
         return View(
@@ -173,13 +185,12 @@ class _Drawing:
             for at, (start, end, step_start, step_end) in enumerate(bounds.T.tolist())
         ]
 
-    def _evidence(self, index: int, bars: Bars, ranks: Array) -> Iterator[tuple[tuple[int, str], Spot]]:
+    def _evidence(self, index: int, tables: Sequence[Bars], ranks: Array) -> Iterator[tuple[tuple[int, str], Spot]]:
         """Of the bars with a name that the evidence gives, perhaps cut short, the longest in the step."""
         windows = self.plan.views[index].windows
         for rank, name in self.named:
             for lane in np.flatnonzero(ranks == rank).tolist():
-                codes = [code for code, whole in enumerate(bars.name.values) if shorten(whole, len(name)) == name]
-                own = bars.take((bars.lane == lane) & (bars.kind < EXPOSED_WAIT) & np.isin(bars.name.codes, codes))
+                own = Bars.concat([_named(bars, lane, name) for bars in tables])
                 low, high = (
                     bound[lane] - windows.zero_ns[lane] for bound in (windows.step_start_ns, windows.step_end_ns)
                 )
@@ -218,28 +229,30 @@ def _stalls(nodes: Sequence[IdleNode]) -> Iterator[Spot]:
         yield from _stalls(node.children)
 
 
-def _thinned(
-    bars: Bars, room: Array, costly: Sequence[Spot], lesser: Sequence[Spot], stalls: Sequence[Spot]
-) -> tuple[Bars, Bars]:
-    def focus(lane: int) -> Focus:
-        work = bars.take(np.flatnonzero((bars.lane == lane) & (bars.kind < HOST)))
-        middles = np.array([(spot.start_ns + spot.end_ns) // 2 for spot in stalls if spot.lane == lane], np.int64)
-        main, rest = (_instants(work, [spot for spot in spots if spot.lane == lane]) for spots in (costly, lesser))
-        return Focus(main, np.concatenate([rest, middles]))
+def _named(bars: Bars, lane: int, name: str) -> Bars:
+    rows = np.flatnonzero((bars.lane == lane) & (bars.kind < EXPOSED_WAIT))
+    return bars.take(rows[bars.name[rows].test(lambda whole: shorten(whole, len(name)) == name)])
 
-    return thin(bars, room, focus)
+
+def _focus(device: Bars, costly: Sequence[Spot], lesser: Sequence[Spot], stalls: Sequence[Spot], lane: int) -> Focus:
+    middles = np.array([(spot.start_ns + spot.end_ns) // 2 for spot in stalls if spot.lane == lane], np.int64)
+    main, rest = (_instants(device, lane, spots) for spots in (costly, lesser))
+    return Focus(main, np.concatenate([rest, middles]))
 
 
 def _names_around(bars: Bars, spots: Sequence[Spot]) -> Iterator[str]:
     for lane in {spot.lane for spot in spots}:
         own = bars.take(np.flatnonzero(bars.lane == lane))
-        instants = _instants(own.take(own.kind < HOST), [spot for spot in spots if spot.lane == lane])
+        instants = _instants(own, lane, spots)
         yield from touching(own, instants).name.compact().values
 
 
-def _instants(work: Bars, spots: Sequence[Spot]) -> Array:
+def _instants(bars: Bars, lane: int, spots: Sequence[Spot]) -> Array:
     """A spot's edges and middle, its launch, and the kernels before and after it."""
-    starts, ends = np.array([(spot.start_ns, spot.end_ns) for spot in spots], np.int64).reshape(-1, 2).T
+    if not (spots := [spot for spot in spots if spot.lane == lane]):
+        return np.zeros(0, np.int64)
+    work = bars.take((bars.lane == lane) & (bars.kind < HOST))
+    starts, ends = np.array([(spot.start_ns, spot.end_ns) for spot in spots], np.int64).T
     began, ended = (np.sort(times[work.kind < COMM], kind="stable") for times in (work.start_ns, work.end_ns))
     before, after = np.searchsorted(ended, starts, "right") - 1, np.searchsorted(began, ends)
     launches = (work.start_ns - work.lead_ns)[(work.lead_ns != NONE) & np.isin(work.start_ns, [*starts, *ends])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,6 @@ from commscope.columnar.groupby import (
     Array,
     argmin_by,
     count_by,
-    distinct,
     first_by,
     gather,
     group_ids,
@@ -21,9 +20,10 @@ from commscope.columnar.groupby import (
     min_by,
     order_by,
     ordinals,
+    pack,
+    run_starts,
     sum_by,
 )
-from commscope.model.vocabulary import HOST
 from commscope.result.timelines import EXPOSED_WAIT, Bars
 
 WORK, CALLS, STRETCHES, SPANS = range(4)
@@ -45,6 +45,9 @@ class Focus:
     lesser: Array
 
 
+FocusOf = Callable[[int], Focus]
+
+
 def share_room(sizes: Array, weights: Array) -> Array:
     """By lane and sort, how many bars it may have. What a small lane does not need goes to the others."""
     room = np.zeros_like(sizes)
@@ -56,50 +59,50 @@ def share_room(sizes: Array, weights: Array) -> Array:
     return room
 
 
-def sort_of(bars: Bars) -> Array:
-    return np.select([bars.kind >= EXPOSED_WAIT, bars.kind >= HOST, bars.call >= 0], [STRETCHES, SPANS, CALLS], WORK)
+def thin_spans(spans: Bars, room: Array, focus_of: FocusOf) -> tuple[Bars, Bars]:
+    """The host spans that are drawn, and those that are left out."""
+    spans, kept = _with_few_tracks(spans, spans.count, "other threads"), np.ones(len(spans), bool)
+    for lane, rows, distance in _crowded(spans, spans.lane, room[:, SPANS:], focus_of):
+        kept[rows] = _chosen(distance, spans.duration_ns[rows], int(room[lane, SPANS]), 0)
+    return spans.take(kept), spans.take(~kept)
 
 
-def thin(bars: Bars, room: Array, focus_of: Callable[[int], Focus]) -> tuple[Bars, Bars]:
-    """What is drawn, and the host spans that are left out. Work is never left out, so the totals stay true."""
-    sort = sort_of(bars)
-    bars = _with_few_tracks(bars, sort)
-    is_span, cell = sort == SPANS, bars.lane * room.shape[1] + sort
-    crowded = np.flatnonzero(count_by(cell, room.size) > room.ravel())
-    if not len(crowded):
-        return bars, bars.take(slice(0))
-    by_cell = np.split(order_by(cell), np.cumsum(count_by(cell, room.size)))
-    rows = {at: by_cell[at] for at in crowded.tolist()}
-    focus = {lane: focus_of(lane) for lane in distinct(crowded // room.shape[1]).tolist()}
-    starts, ends, on_device = bars.start_ns, bars.end_ns, _Tracks.of(bars.take(~is_span))
-    distance = {at: _distances(starts[own], ends[own], focus[at // room.shape[1]]) for at, own in rows.items()}
+def thin_work(bars: Bars, room: Array, focus_of: FocusOf) -> Bars:
+    """The device's bars are merged and never left out, so the totals stay true."""
+    sort, room = np.select([bars.kind >= EXPOSED_WAIT, bars.call >= 0], [STRETCHES, CALLS], WORK), room[:, :SPANS]
+    bars = _with_few_tracks(bars, bars.duration_ns, "other streams")
+    if not (crowded := list(_crowded(bars, bars.lane * SPANS + sort, room, focus_of))):
+        return bars
+    tracks = _Tracks.of(bars)
     for attempt in range(_TRIES):
         kept = np.ones(len(bars), bool)
-        for at, own in rows.items():
-            lane, own_sort = divmod(at, room.shape[1])
-            most = room[lane, own_sort] * (1 if own_sort == SPANS else _FIRST_TRY / 2**attempt)
-            least = 0 if own_sort == SPANS else len(focus[lane].costly) + len(focus[lane].lesser)
-            kept[own] = _chosen(distance[at], bars.duration_ns[own], int(most), least)
-        singles = kept[~is_span]
-        ids, count = on_device.neighbours(~singles, room[:, :SPANS].sum(axis=1) * _SLICES / 2**attempt)
-        if np.count_nonzero(singles) + count <= room[:, :SPANS].sum():
+        for cell, rows, distance in crowded:
+            focus, most = focus_of(cell // SPANS), int(room.flat[cell] * (_FIRST_TRY / 2**attempt))
+            kept[rows] = _chosen(distance, bars.duration_ns[rows], most, len(focus.costly) + len(focus.lesser))
+        short, ids, count = tracks.neighbours(kept, room.sum(axis=1) * _SLICES / 2**attempt)
+        if np.count_nonzero(kept) + count <= room.sum():
             break
-    device = [on_device.bars.take(singles), _merged(on_device.bars, np.flatnonzero(~singles), ids, count)]
-    return Bars.concat([*device, bars.take(is_span & kept)]), bars.take(is_span & ~kept)
+    return Bars.concat([bars.take(kept), _merged(bars, short, ids, count)])
 
 
-def _with_few_tracks(bars: Bars, sort: Array) -> Bars:
-    """The least busy streams of a lane share a track, and so do its least busy threads."""
+def _crowded(bars: Bars, cell: Array, room: Array, focus_of: FocusOf) -> Iterator[tuple[int, Array, Array]]:
+    """Each cell of `room` with too many bars: its number, its rows, and their distances from its lane's focus."""
+    sizes = count_by(cell, room.size)
+    by_cell = np.split(order_by(cell), np.cumsum(sizes))
+    for at in np.flatnonzero(sizes > room.ravel()).tolist():
+        rows, starts = by_cell[at], bars.start_ns[by_cell[at]]
+        yield at, rows, _distances(starts, starts + bars.duration_ns[rows], focus_of(at // room.shape[1]))
+
+
+def _with_few_tracks(bars: Bars, weight: Array, pool: str) -> Bars:
+    """The lightest streams or threads of a lane share a track."""
     if len(bars.track.values) <= _MOST_TRACKS:
         return bars
-    is_span = sort == SPANS
-    track, count = group_ids(bars.lane, is_span, bars.track.codes)
-    first = first_by(track, count)
-    order = order_by(-sum_by(track, np.where(is_span, 1, bars.duration_ns), count))
-    minor = np.empty(count, bool)
-    minor[order] = ordinals(bars.lane[first[order]], is_span[first[order]]) >= _MOST_TRACKS
-    pooled = np.where(minor[track] & (sort != STRETCHES), is_span, NONE).astype(np.int32)
-    return bars.replace(track=Labels(pooled, ["other streams", "other threads"]).otherwise(bars.track))
+    track, count = group_ids(bars.lane, bars.track.codes)
+    order, minor = order_by(-sum_by(track, weight, count)), np.empty(count, bool)
+    minor[order] = ordinals(bars.lane[first_by(track, count)[order]]) >= _MOST_TRACKS
+    pooled = np.where(minor[track] & (bars.kind < EXPOSED_WAIT), 0, NONE).astype(np.int32)
+    return bars.replace(track=Labels(pooled, [pool]).otherwise(bars.track))
 
 
 def _distances(starts: Array, ends: Array, focus: Focus) -> Array:
@@ -129,31 +132,36 @@ def _chosen(distance: Array, duration_ns: Array, most: int, least_near: int) -> 
 
 
 def _smallest(values: Array, count: int) -> Array:
-    return np.argpartition(values, count)[:count] if count < len(values) else np.arange(len(values))
+    if not 0 < count < len(values):
+        return np.arange(min(count, len(values)))
+    limit = np.partition(values, count - 1)[count - 1]  # several times quicker than argpartition
+    return np.concatenate([np.flatnonzero(values < limit), np.flatnonzero(values == limit)])[:count]
 
 
 @dataclass(frozen=True)
 class _Tracks:
     bars: Bars
     track: Array
-    count: int
     order: Array  # by track and start
 
     @staticmethod
     def of(bars: Bars) -> _Tracks:
-        track, count = group_ids(bars.lane, bars.track.codes, bars.kind >= EXPOSED_WAIT)
-        return _Tracks(bars, track, count, order_by(track, bars.start_ns))
+        track = pack(bars.lane, bars.track.codes, bars.kind >= EXPOSED_WAIT)
+        return _Tracks(bars, track, order_by(track, bars.start_ns))
 
-    def neighbours(self, is_short: Array, slices: Array) -> tuple[Array, int]:
-        """Groups the short bars of one kind with no other between them on a track. `slices` is by lane."""
-        run, rows = np.empty(len(is_short), np.int64), np.flatnonzero(is_short)
-        run[self.order] = np.cumsum(~is_short[self.order])
-        track, lane, start = self.track[rows], self.bars.lane[rows], self.bars.start_ns[rows]
+    def neighbours(self, kept: Array, slices: Array) -> tuple[Array, Array, int]:
+        """The rows not kept, and their groups: of one kind, with no kept bar between. `slices` is by lane."""
+        places = np.flatnonzero(~kept[self.order])
+        rows = self.order[places]
+        track, start = self.track[rows], self.bars.start_ns[rows]
+        first = np.flatnonzero(run_starts(track))
+        sizes, lane = np.diff(first, append=len(rows)), self.bars.lane[rows[first]]
         # A lane's slices are shared out among its tracks, by their number of bars.
-        share = count_by(track, self.count)[track] / count_by(lane, len(slices)).take(lane)
-        since = start - min_by(track, start, self.count)[track]
-        part = (since / (max_by(track, since, self.count)[track] + 1) * slices.take(lane) * share).astype(np.int64)
-        return group_ids(track, run[rows], part, self.bars.kind[rows])
+        share = slices[lane] * sizes / sum_by(lane, sizes, len(slices))[lane]
+        length = start[first + sizes - 1] - start[first] + 1
+        part = ((start - np.repeat(start[first], sizes)) * np.repeat(share / length, sizes)).astype(np.int64)
+        together = np.cumsum(run_starts(track, places - np.arange(len(places)), part))
+        return rows, *group_ids(together, self.bars.kind[rows])
 
 
 def _merged(bars: Bars, rows: Array, ids: Array, count: int) -> Bars:

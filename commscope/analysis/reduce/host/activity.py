@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,11 +32,11 @@ class Spans(Columns):
 class Activity:
     """Threads are numbered over all timelines, so two timelines never share one."""
 
+    work: Events
     spans: Spans
     forward_thread: Array  # by span: for a backward node, where its forward operator ran
     forward_ns: Array
     thread: Array  # by work event: the thread that launched it, or NONE
-    is_handed_on: Array  # by work event: that thread went on before the launch was done, as with a task queue
     threads: int
     main_thread: Array  # by timeline: the one that runs the steps, or NONE
     drives: Array  # by thread: it launches compute or communication, so its waits hold the device back
@@ -66,29 +67,29 @@ class Activity:
         forward_thread[linked] = lookup((keys,), (forward[linked],))
         spans = Spans(host.name, span_kinds(host), host.timeline, thread, host.start_ns, host.end_ns)
         return Activity(
+            work=events,
             spans=spans,
             forward_thread=forward_thread,
             forward_ns=host.forward_ns,
             thread=np.where(launched, launcher, NONE),
-            is_handed_on=_handed_on(events, launcher),
             threads=threads,
             main_thread=main,
             drives=count_by(launcher[launched & (events.kind != COPY)], threads) > 0,
             record=_records(events, spans, timelines),
         )
 
-
-def _handed_on(work: Events, thread: Array) -> Array:
-    rows = np.flatnonzero(work.launch_duration_ns > 0)
-    rows = rows[order_by(thread[rows], work.launch_ns[rows])]
-    thread, launch = thread[rows], work.launch_ns[rows]
-    is_new = run_starts(thread, launch)  # one call may launch many kernels
-    calls = np.flatnonzero(is_new)
-    following = np.append(calls[1:], calls[-1:])[np.cumsum(is_new) - 1]
-    gap = launch[following] - launch
-    handed_on = np.zeros(len(work), bool)
-    handed_on[rows] = (thread[following] == thread) & (gap > 0) & (gap < work.launch_duration_ns[rows])
-    return handed_on
+    @cached_property
+    def is_handed_on(self) -> Array:
+        """By work event: its thread went on before the launch was done, as with a task queue."""
+        work, rows = self.work, np.flatnonzero(self.work.launch_duration_ns > 0)
+        rows = rows[order_by(self.thread[rows], work.launch_ns[rows])]
+        thread, launch = self.thread[rows], work.launch_ns[rows]
+        is_new = run_starts(thread, launch)  # one call may launch many kernels
+        calls = np.flatnonzero(is_new)
+        following = np.append(calls[1:], calls[-1:])[np.cumsum(is_new) - 1]
+        gap, handed_on = launch[following] - launch, np.zeros(len(work), bool)
+        handed_on[rows] = (thread[following] == thread) & (gap > 0) & (gap < work.launch_duration_ns[rows])
+        return handed_on
 
 
 def _records(work: Events, spans: Spans, timelines: int) -> Array:

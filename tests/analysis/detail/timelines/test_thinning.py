@@ -6,8 +6,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from commscope.analysis.detail.timelines.thinning import SPANS, Focus, share_room, sort_of, thin
-from commscope.result.timelines import Bars
+from commscope.analysis.detail.timelines.thinning import SPANS, Focus, share_room, thin_spans, thin_work
+from commscope.model.vocabulary import HOST
+from commscope.result.timelines import EXPOSED_WAIT, Bars
 from tests.reports.html.analyses import bar, columns
 
 NOWHERE = np.zeros(0, np.int64)
@@ -26,6 +27,12 @@ def random_bars(seed, streams):
     return columns(Bars, rows)
 
 
+def thin(bars, room, focus_of):
+    is_span = (bars.kind >= HOST) & (bars.kind < EXPOSED_WAIT)
+    spans, left_out = thin_spans(bars.take(is_span), room, focus_of)
+    return Bars.concat([thin_work(bars.take(~is_span), room, focus_of), spans]), left_out
+
+
 def totals(*tables):
     found = Counter()
     for bars in tables:
@@ -40,7 +47,7 @@ def test_thinning_keeps_every_total_and_leaves_out_only_host_spans(seed, streams
     drawn, left_out = thin(bars, room, lambda _: Focus(np.array([40_000]), NOWHERE))
     assert len(drawn) <= room.sum() < len(bars)
     assert totals(drawn, left_out) == totals(bars)
-    assert set(sort_of(left_out)) == {SPANS}
+    assert len(left_out)
     assert (drawn.call[drawn.count > 1] < 0).all()  # a merged bar is no one call
 
 
