@@ -41,9 +41,11 @@ class Texts:
         return Labels(codes.astype(np.int32), self.values).compact()
 
     def among(self, codes: Array, texts: Container[str]) -> Array:
-        ids, count = group_ids(codes)
-        found = [code >= 0 and self.values[code] in texts for code in codes[first_by(ids, count)].tolist()]
-        return np.array(found, bool)[ids]
+        found = np.zeros(len(self.values) + 1, bool)
+        found[codes] = True
+        used = np.flatnonzero(found[:-1])
+        found[used], found[NONE] = [self.values[code] in texts for code in used.tolist()], False
+        return found[codes]
 
 
 class Arguments:
@@ -73,19 +75,23 @@ class Arguments:
     def column(self, name: str, rows: Array) -> tuple[Array, Array]:
         """The form and the value of each row; the form is NONE where it has none. Of several, the last added."""
         size = int(rows.max(initial=NONE)) + 1
-        forms, values = np.full(size, NONE, np.int8), np.zeros(size, np.int64)
+        forms, values = np.full(size + 1, NONE, np.int8), np.zeros(size + 1, np.int64)  # the last takes other rows
         for own, own_forms, own_values in self._parts.get(name, ()):
-            kept = own < len(forms)
-            forms[own[kept]], values[own[kept]] = own_forms[kept], own_values[kept]
+            at = np.minimum(own, size, dtype=np.intp)
+            forms[at], values[at] = own_forms, own_values
         return forms[rows], values[rows]
 
     def numbers(self, name: str, rows: Array, missing: Array | int = NONE) -> Array:
+        if name not in self._parts:
+            return np.full(len(rows), missing, np.int64)
         forms, values = self.column(name, rows)
         return np.where(
             (forms == NUMBER) & (values < WHOLE_NUMBER_LIMIT) & (values > -WHOLE_NUMBER_LIMIT), values, missing
         )
 
     def labels(self, name: str, rows: Array) -> Labels:
+        if name not in self._parts:
+            return Labels.repeat(None, len(rows))
         forms, values = self.column(name, rows)
         return self._texts.labels(np.where(forms == TEXT, values, NONE))
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for these settings
 
 
 def _call_glibc(name: str, *arguments: int) -> None:
@@ -18,6 +18,7 @@ def reuse_freed_memory() -> None:
     """By default glibc hands a freed array's pages back at once, and faulting them in anew outlasts the sums."""
     _call_glibc("mallopt", _MMAP_THRESHOLD, 32 << 20)
     _call_glibc("mallopt", _TRIM_THRESHOLD, 128 << 20)
+    _call_glibc("mallopt", _ARENA_MAX, 1)  # so that threads reuse it too
 
 
 def release_freed_memory() -> None:

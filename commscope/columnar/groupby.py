@@ -106,8 +106,10 @@ def run_starts(*columns: Array) -> Array:
 
 def distinct(values: Array) -> Array:
     """Sorted. Several times quicker than `np.unique`, which hashes."""
-    ordered = np.sort(values)
-    found: Array = ordered[run_starts(ordered)] if len(ordered) > 1 else ordered
+    ordered = values.copy()
+    ordered.sort()
+    differs = ordered[1:] != ordered[:-1]
+    found: Array = ordered if np.count_nonzero(differs) == len(differs) else ordered[np.concatenate([[True], differs])]
     return found
 
 
@@ -232,8 +234,8 @@ def lookup(keys: tuple[Array, ...], queries: tuple[Array, ...]) -> Array:
 
 def spans_of(begins: Array, sizes: Array) -> Array:
     """`arange(begin, begin + size)` for each pair, end to end."""
-    ends = np.cumsum(sizes)
-    rows: Array = np.repeat(begins - (ends - sizes), sizes) + np.arange(ends[-1] if len(ends) else 0)
+    rows: Array = (begins + sizes - sizes.cumsum()).repeat(sizes)
+    rows += np.arange(len(rows))
     return rows
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from commscope.base.errors import InputError
 from commscope.base.text import decode_field
 from commscope.columnar.columns import Labels
-from commscope.columnar.groupby import NONE, Array, distinct, run_starts
+from commscope.columnar.groupby import NONE, Array, distinct
 from commscope.parsers.io.slices import distinct_slices
 
 VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5
@@ -24,6 +24,7 @@ _MOST_VARINT_BYTES = 10
 _FEW_MESSAGES = 48  # a pass of numpy costs as much as walking this many fields in Python
 _BATCH_BYTES = 8 << 20  # spreads the cost of each pass and of each distinct name; smaller batches measured slower
 _LEAST_RECORD_BYTES = 4  # on average; with more guesses than that allows, walking takes less memory
+_FEW_TAGS = 12
 _DOUBLINGS = 4  # of a leap; each costs a pass of numpy, and halves the steps that Python takes
 _NO_STARTS = np.zeros(0, np.int64)
 _IS_SHORT_LENGTH_TAG = [tag & 0x87 == LENGTH and tag > LENGTH for tag in range(256)]
@@ -96,14 +97,16 @@ def _varints(octets: Array, at: Array) -> tuple[Array, Array]:
 
 def _fields(octets: Array, at: Array) -> tuple[Array, Array, Array]:
     """Each one's tag, its value or where its content begins, and its end. What is no field ends past the data."""
-    tags, content = _varints(octets, at)
+    byte, content, past = octets.take(at, mode="clip"), at + 1, len(octets) + 1
+    tags, kind = byte.astype(np.int16), byte & 7
+    if len(rows := np.flatnonzero(byte > 0x7F)):
+        long, content[rows] = _varints(octets, at.take(rows))
+        tags[rows] = long.clip(0, _MOST_TAG)
     values, after = _varints(octets, content)
-    kind, past = tags.astype(np.uint8) & 7, len(octets) + 1
-    tags = tags.clip(0, _MOST_TAG).astype(np.int16)
     if (has_length := kind == LENGTH).any():
         lengths = np.minimum(values.view(np.uint64), np.uint64(past)).view(np.int64)
         lengths *= has_length
-        np.copyto(values, after, where=has_length)
+        values = np.where(has_length, after, values)
         after += lengths
     rows = np.flatnonzero(((kind & FIXED32) != 0) | (kind > LENGTH) | (tags < 8))
     if len(rows):
@@ -111,6 +114,17 @@ def _fields(octets: Array, at: Array) -> tuple[Array, Array, Array]:
         size = np.select([tags[rows] < 8, kind[rows] == FIXED64, kind[rows] == FIXED32], [past, 8, 4], past)
         after[rows] = content[rows] + size
     return tags, values, after
+
+
+def _distinct_tags(tags: Array) -> Iterator[int]:
+    """A pass seldom has more than a few, and comparing with each of those is quicker than sorting."""
+    left = np.ones(len(tags), bool)
+    for _ in range(_FEW_TAGS):
+        if not left.any():
+            return
+        yield (tag := int(tags[left.argmax()]))
+        left &= tags != tag
+    yield from distinct(tags[left]).tolist()
 
 
 class Messages:
@@ -124,8 +138,7 @@ class Messages:
         parts = list(self._read()) if starts is None else [(np.zeros_like(starts), *_fields(self._octets, starts))]
         self._passes: defaultdict[int, list[_Pass]] = defaultdict(list)  # by each tag that it holds
         for part in parts:
-            tags = part[1]
-            for tag in distinct(tags[run_starts(tags)]).tolist():
+            for tag in _distinct_tags(part[1]):
                 self._passes[tag].append(part)
 
     def _read(self) -> Iterator[_Pass]:
@@ -138,8 +151,8 @@ class Messages:
                 self.broken[owner[overrun]] = True
                 tags[overrun] = 0
             yield owner, tags, values, after
-            more = after < end
-            owner, at, end = (owner, after, end) if more.all() else (owner[more], after[more], end[more])
+            more = np.flatnonzero(after < end)
+            owner, at, end = (own if len(more) == len(own) else own.take(more) for own in (owner, after, end))
         starts: list[int] = []
         sizes = []
         for row, begin, stop in zip(owner.tolist(), at.tolist(), end.tolist(), strict=True):
@@ -156,24 +169,28 @@ class Messages:
 
     def all_of(self, field: int, kind: int) -> tuple[Array, Array, Array]:
         """Of a repeated field: each one's message, its value or where it begins, and its end. In order within each."""
-        tag = field << 3 | kind
-        found = []
-        for owner, tags, values, ends in self._passes.get(tag, ()):
-            rows = np.flatnonzero(tags == tag)
-            found.append([own if len(rows) == len(tags) else own.take(rows) for own in (owner, values, ends)])
+        found = [(owner[rows], values[rows], ends[rows]) for (owner, _, values, ends), rows in self._found(field, kind)]
+        if len(found) == 1:
+            return found[0]
         owner, values, ends = map(np.concatenate, zip(*found, strict=True)) if found else np.zeros((3, 0), np.int64)
         return owner, values, ends
 
+    def _found(self, field: int, kind: int) -> Iterator[tuple[_Pass, Array | slice]]:
+        tag = field << 3 | kind
+        for part in self._passes.get(tag, ()):
+            yield part, slice(None) if (same := part[1] == tag).all() else np.flatnonzero(same)
+
     def has(self, field: int, kind: int = LENGTH) -> Array:
         found = np.zeros(len(self), bool)
-        found[self.all_of(field, kind)[0]] = True
+        for (owner, *_), rows in self._found(field, kind):
+            found[owner[rows]] = True
         return found
 
     def number(self, field: int, missing: Array | int = 0, kind: int = VARINT) -> Array:
         """Of a repeated field, the last."""
-        owner, values, _ = self.all_of(field, kind)
         numbers = np.full(len(self), missing, np.int64)
-        numbers[owner] = values
+        for (owner, _, values, _), rows in self._found(field, kind):
+            numbers[owner[rows]] = values[rows]
         return numbers
 
     def first_number(self, field: int) -> Array:
@@ -193,6 +210,8 @@ class Messages:
         return begins, ends
 
     def text(self, field: int, rows: Array | slice = slice(None), first: bool = False) -> Labels:
+        if field << 3 | LENGTH not in self._passes:
+            return Labels.repeat(None, len(self.begins[rows]))
         begins, ends = (column[rows] for column in self.bounds(field, first))
         codes, values = distinct_slices(self.data, begins, ends)
         return Labels(codes, [decode_field(value) for value in values])
@@ -205,7 +224,7 @@ class Messages:
     def children(self, field: int, chosen: Array | None = None) -> tuple[Array, Messages]:
         """Those of a repeated field, and which message holds each. `chosen` is a mask of the messages to look in."""
         owner, begins, ends = self.all_of(field, LENGTH)
-        kept = slice(None) if chosen is None else chosen[owner]
+        kept = slice(None) if chosen is None or chosen.all() else np.flatnonzero(chosen[owner])
         return owner[kept], Messages(self.data, begins[kept], ends[kept])
 
     def content(self, row: int) -> bytes:
@@ -250,8 +269,8 @@ def in_batches(data: bytes, begin: int, end: int, tags: list[int] | None = None)
         if stop - begin < min(end - begin, _BATCH_BYTES) // 2:
             found, stop = _walk(data, begin, end)
             starts = np.array(found, np.int64)
-        if tags and len(strange := np.flatnonzero(~np.isin(np.frombuffer(data, np.uint8)[starts], tags))):
-            starts, stop = starts[: strange[0]], int(starts[strange[0]])
+            if tags and len(strange := np.flatnonzero(~np.isin(np.frombuffer(data, np.uint8)[starts], tags))):
+                starts, stop = starts[: strange[0]], int(starts[strange[0]])
         if not len(starts):
             return
         yield Messages(data, np.array([begin]), np.array([stop]), starts)

@@ -22,7 +22,8 @@ def read_annotations(
 ) -> tuple[Array, Array, Array]:
     """The code of each one's name, the form of its value, and the value. What is not wanted has the form NONE."""
     names = context.interned(ARGUMENT_NAMES, annotations.number(DebugAnnotation.NAME_IID_FIELD_NUMBER))
-    names = np.where(names >= 0, names, texts.codes(annotations.text(DebugAnnotation.NAME_FIELD_NUMBER)))
+    written = np.flatnonzero(names < 0)
+    names[written] = texts.codes(annotations.text(DebugAnnotation.NAME_FIELD_NUMBER, written))
     is_wanted = texts.among(names, wanted)
     forms, values = np.full(len(names), NONE, np.int8), np.zeros(len(names), np.int64)
 
@@ -31,7 +32,7 @@ def read_annotations(
 
     def having(field: int, kind: int) -> tuple[Array, Array]:
         rows, found, _ = annotations.all_of(field, kind)
-        return rows[is_wanted[rows]], found[is_wanted[rows]]
+        return (rows, found) if (kept := is_wanted[rows]).all() else (rows[kept], found[kept])
 
     rows, found = having(DebugAnnotation.INT_VALUE_FIELD_NUMBER, VARINT)
     put(rows, NUMBER, found)

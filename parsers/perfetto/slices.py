@@ -193,7 +193,7 @@ class Slices:
         duration_ns = begins.duration_ns.copy()
         duration_ns[open_rows[first]] = time_ns[last] - time_ns[first]
         row = np.flatnonzero((duration_ns >= 0) & (duration_ns < LATEST_NS))
-        kept = begins.take(row)
+        kept = begins if len(row) == len(begins) else begins.take(row)
         names = (self.texts.labels(kept.category), self.texts.labels(kept.name))
         return Timed(row, kept.track, *names, kept.start_ns, duration_ns[row], kept.link), len(edges) - 2 * len(first)
 

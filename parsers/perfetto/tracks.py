@@ -59,11 +59,10 @@ class Tracks:
         keys += [events.number(TrackEvent.TYPE_FIELD_NUMBER) != 0]
         keys += [legacy.number(_Legacy.PID_OVERRIDE_FIELD_NUMBER), legacy.number(_Legacy.TID_OVERRIDE_FIELD_NUMBER)]
         keys += [is_async, *(legacy.number(number) * is_async for number in _ASYNC_IDS)]
-        keys = [key[rows] for key in keys]
-        ids, count = group_ids(*keys)
+        ids, count = group_ids(context.state[rows], *(key[rows] for key in keys[1:] if key.any()))
         first, numbers = first_by(ids, count), np.zeros(count, np.int64)
         order = np.argsort(first)
-        distinct = zip(*(key[first[order]].tolist() for key in keys), strict=True)
+        distinct = zip(*(key[rows[first[order]]].tolist() for key in keys), strict=True)
         numbers[order] = [self.number(self._key(context.states[state], *rest)) for state, *rest in distinct]
         found: Array = numbers[ids]
         return found

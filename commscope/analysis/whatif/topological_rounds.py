@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from commscope.columnar.groupby import Array, count_by, distinct, spans_of
+from commscope.columnar.groupby import Array, count_by, distinct, order_by, spans_of
 
 Rounds = list[tuple[Array, Array]]
 _FEW_VERTICES = 60_000  # such a graph is deep and narrow, and a plain loop is quicker than numpy on each round
@@ -14,13 +14,13 @@ class _Index:
     """The rows that hold each key."""
 
     def __init__(self, keys: Array, rows: Array, count: int) -> None:
-        self._rows = rows.astype(np.int32, copy=False)[np.argsort(keys, kind="stable")]
+        self._rows = rows.astype(np.int32, copy=False)[order_by(keys)]
         self._sizes = count_by(keys, count).astype(np.int32)
         self._begins = np.cumsum(self._sizes, dtype=np.int32) - self._sizes
 
     def __getitem__(self, keys: Array) -> Array:
-        rows: Array = self._rows[spans_of(self._begins[keys], self._sizes[keys])]
-        return rows
+        """As indexes of the machine's width, which numpy need not convert on each use."""
+        return self._rows[spans_of(self._begins[keys], self._sizes[keys])].astype(np.intp)
 
 
 def _count_down(waiting: Array, keys: Array) -> Array:
@@ -72,12 +72,13 @@ def _round_by_round(targets: Array, sources: Array, collective: Array, held: Arr
     members = _Index(collective[held], np.flatnonzero(held), collectives)
     absent = count_by(collective[collective >= 0], collectives)
     started = np.zeros(count, bool)
-    ready: Array = np.flatnonzero(blockers == 0).astype(np.int32)
+    ready: Array = np.flatnonzero(blockers == 0)
     rounds, left = [], count
     while left:
         started[ready] = True
         collective_ids = collective[ready]
-        released = members[_count_down(absent, collective_ids[collective_ids >= 0])]
+        joined = collective_ids[collective_ids >= 0]
+        released = members[_count_down(absent, joined)] if len(joined) else ready[:0]
         if not len(ready):
             # Timing implied a cycle. Those stuck go on without the members that are still to come.
             released = np.flatnonzero(started & held & (absent[collective] > 0))
@@ -88,6 +89,6 @@ def _round_by_round(targets: Array, sources: Array, collective: Array, held: Arr
                 blockers[ready] = 0
                 continue
         ended = np.concatenate([ready[~held[ready]], released])
-        rounds.append((ready, released))
+        rounds.append((ready.astype(np.int32), released.astype(np.int32)))
         ready, left = _count_down(blockers, followers[ended]), left - len(ended)
     return rounds

@@ -143,6 +143,8 @@ def number_columns(entries: Sequence[Any]) -> dict[str, Any]:
 
 
 def _column(values: list[int | None], missing: int) -> Array:
+    if values and values[0] == values[-1] and values.count(values[0]) == len(values):
+        return np.full(len(values), missing if values[0] is None else values[0], np.int64)
     return np.fromiter([missing if value is None else value for value in values], np.int64, len(values))
 
 
