@@ -1,0 +1,53 @@
+"""Work that runs beside the caller's."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from commscope.base.errors import CommscopeError
+from commscope.base.processes import in_background
+
+forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+
+
+def test_with_one_job_the_work_stays_in_this_process():
+    with in_background(os.getpid, jobs=1) as wait:
+        assert wait() == os.getpid()
+
+
+@forks
+def test_a_fork_works_on_data_that_cannot_be_pickled():
+    squares = (number**2 for number in range(4))
+    with in_background(lambda: (sum(squares), os.getpid()), jobs=2) as wait:
+        total, pid = wait()
+    assert total == 14 and pid != os.getpid()
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_an_error_in_the_work_reaches_the_caller(jobs):
+    def refuse():
+        raise CommscopeError("no such group")
+
+    with pytest.raises(CommscopeError, match="no such group"), in_background(refuse, jobs) as wait:
+        wait()
+
+
+@forks
+def test_a_killed_fork_gives_advice():
+    with (
+        pytest.raises(CommscopeError, match="--jobs 1"),
+        in_background(lambda: os.kill(os.getpid(), signal.SIGKILL), jobs=2) as wait,
+    ):
+        wait()
+
+
+@forks
+def test_an_error_in_the_caller_ends_the_fork():
+    before = set(multiprocessing.active_children())
+    with pytest.raises(KeyError), in_background(lambda: time.sleep(600), jobs=2):
+        raise KeyError
+    assert set(multiprocessing.active_children()) <= before
