@@ -1,5 +1,7 @@
 """Builds a small run in a few lines, and analyzes it. Times are in microseconds."""
 
+import csv
+
 from commscope.analysis.assemble import Context, analyze_slice
 from commscope.analysis.conclude import conclude
 from commscope.analysis.join.matched_job import MatchedJob
@@ -54,6 +56,16 @@ def analyze_rows(rows, groups=None, hosts=None, world_size=None, **options):
     header = Header("test", timelines, world_size, listed, notes=notes)
     job, context = MatchedJob.of(run_of(header, events, request)), Context(request, lambda *_: events)
     return conclude(analyze_slice(job, context), job.run, context, RunInfo(), []).document
+
+
+def write_rows(rows, path):
+    """As an event table."""
+    with path.open("w", newline="") as file:
+        columns = sorted({name for row in rows for name in row})
+        writer = csv.DictWriter(file, columns)
+        writer.writerow({name: "rank" if name == "timeline" else name for name in columns})
+        writer.writerows(rows)
+    return path
 
 
 def analyze_files(*paths, **options):

@@ -23,12 +23,14 @@ from commscope.analysis.diagnoses.hang import find_hang_in_trace
 from commscope.analysis.diagnoses.reference import Comparison, add_reference
 from commscope.analysis.diagnoses.topology import diagnose_topology
 from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.join.step_alignment import Fit
 from commscope.analysis.join.suspected_comm import Suspect
 from commscope.analysis.metrics import delay_percentiles, totals, traffic
 from commscope.analysis.metrics.idling import overlap_cost, why_idle
 from commscope.analysis.metrics.sites import Sites, site_rows
 from commscope.analysis.metrics.slow_steps import StepTimes, StepWaits, time_steps
 from commscope.analysis.whatif.graph import HostBound, host_bound
+from commscope.analysis.whatif.replay import Saving
 from commscope.analysis.whatif.savings import Savings
 from commscope.columnar.groupby import Array
 from commscope.model.codes import NoteCode
@@ -72,7 +74,9 @@ class SliceResult:
     observations: Observations | None
     named: Named | None
     culprits: dict[int, Culprit]  # by origin
+    savings: dict[str, Saving]  # by scenario
     host_bound: HostBound
+    fit: Fit | None  # of a slice
     suspects: Sequence[Suspect]
     notes: Sequence[Note]
     refusals: dict[str, str]
@@ -82,6 +86,7 @@ class SliceResult:
 
 def analyze_slice(job: MatchedJob, context: Context) -> SliceResult:
     run, request, detail, curves = job.run, context.request, context.detail, context.curves
+    fit = None if run.own_steps is None else Fit.of(run, job.matching)
     waits, joined = StepWaits.of(job), run.joined_steps[:-1]
     times = changed(context.times, joined=joined) if context.times else time_steps(run, waits)
     ops, by_step = traffic.op_rows(job), traffic.step_traffic(job)
@@ -158,7 +163,9 @@ def analyze_slice(job: MatchedJob, context: Context) -> SliceResult:
         observations=blame.observations if blame else None,
         named=blame.without_tables() if blame else None,
         culprits=dict(zip(blame.origins if blame else (), explanations.culprits, strict=False)),
+        savings=explanations.savings,
         host_bound=host_bound(run),
+        fit=fit,
         suspects=job.suspects,
         notes=[*notes, noted(NoteCode.HIDDEN_BARRIER, _BARRIER, barriers)],
         refusals=what_if.refusals,

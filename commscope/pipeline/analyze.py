@@ -10,8 +10,9 @@ from commscope.analysis.assemble import Context, SliceResult, analyze_slice
 from commscope.analysis.conclude import conclude
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.join.step_alignment import Fit, with_steps_aligned
 from commscope.analysis.join.suspected_comm import Suspect, inference_note
-from commscope.analysis.merge.slices import merge_slices
+from commscope.analysis.merge.slices import merge_slices, typical_first
 from commscope.analysis.metrics.slow_steps import StepWaits, time_steps
 from commscope.base.safe_write import check_outputs
 from commscope.model.kernels.classify import Classifier
@@ -87,15 +88,21 @@ def _join(
 ) -> tuple[RunTables, SliceResult, Context]:
     """In this process if the run is small, and otherwise in slices, wherever the workers are."""
     detail = partial(SecondPass, layout.numbering.places, [(task, own.events) for task, own in read.sources])
+
+    def in_slices(outline: RunTables) -> tuple[tuple[list[SliceResult], Context], Fit]:
+        plan = plan_slices(outline, layout, read.timelines)
+        context = Context(request, detail(), curves, time_steps(outline, StepWaits.unknown(outline)))
+        join = partial(join_slice, dataclasses.replace(layout, aligned_steps=outline.aligned_steps), context)
+        jobs = [(partial(join, each.own_steps), each.rank_steps) for each in plan]
+        results = list(workers.join(read.stored, jobs, partial(slices_at_once, plan, outline, request.read.jobs)))
+        return (results, context), Fit.added([each.fit for each in typical_first(results, context) if each.fit])
+
     if read.comms > slices.SLICE_EVENTS:
         outline = layout.join(workers.outlines(read.stored))
-        plan = plan_slices(outline, layout, read.timelines)
-        at_once = partial(slices_at_once, max(each.events for each in plan), outline, request.read.jobs)
-        if len(plan) > 1:
-            context = Context(request, detail(), curves, time_steps(outline, StepWaits.unknown(outline)))
-            jobs = [(partial(join_slice, layout, context, each.own_steps), each.rank_steps) for each in plan]
-            return outline, merge_slices(list(workers.join(read.stored, jobs, at_once)), outline, context), context
-        at_once()
+        if len(plan := plan_slices(outline, layout, read.timelines)) > 1:
+            outline, (results, context) = with_steps_aligned(outline, in_slices)
+            return outline, merge_slices(results, outline, context), context
+        slices_at_once(plan, outline, 1)
     job = MatchedJob.of(layout.join(workers.whole(read.stored)))
     context = Context(request, detail(workers.map), curves, jobs=1 if request.scheduler else request.read.jobs)
     return job.run, analyze_slice(job, context), context

@@ -35,6 +35,7 @@ class Layout:
     numbering: RankNumbering
     sources: Sequence[range]  # by batch
     steps_selected: bool
+    aligned_steps: Array | None = None
 
     def places(self, batch: int) -> list[int]:
         return [place for source in self.sources[batch] for place in self.numbering.places[source]]
@@ -47,7 +48,7 @@ class Layout:
         tables = Reduction.concat(reductions)
         if self.steps_selected and not np.any(tables.rank_steps.step != OUTSIDE):
             raise CommscopeError(NO_SUCH_STEPS)
-        return RunTables(self.numbering, tables, self.steps_selected, own_steps=own_steps)
+        return RunTables(self.numbering, tables, self.steps_selected, own_steps, self.aligned_steps)
 
     def _renamed(self, batch: int, part: Reduction) -> Reduction:
         numbering, sources = self.numbering, self.sources[batch]
@@ -104,9 +105,9 @@ def bytes_to_join(events: int) -> int:
     return _BASE_BYTES + _BYTES_AN_EVENT * events
 
 
-def slices_at_once(events: int, run: RunTables, jobs: int) -> int:
-    """How many slices of so many events the memory holds. If it is none, say so before it runs out."""
-    need, available = bytes_to_join(events), available_bytes()
+def slices_at_once(plan: Sequence[Slice], run: RunTables, jobs: int) -> int:
+    """How many of these slices the memory holds. If it is none, say so before it runs out."""
+    need, available = bytes_to_join(max(each.events for each in plan)), available_bytes()
     if need <= available:
         return int(min(jobs, available // need)) if available < need * jobs else jobs
     fitting = max(int(len(run.ranks) * (available - _BASE_BYTES) / (need - _BASE_BYTES)), 1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import commscope
+from commscope.analysis.detail import explain
 from commscope.base.errors import CommscopeError
 from commscope.pipeline import slices
 from sample_traces.simulator import HostStall, Job, Serving, SlowDevice, SlowLink, simulate
@@ -72,6 +73,11 @@ def test_a_stall_is_explained_though_its_step_is_alone_in_a_slice(tmp_path, monk
     assert (postmortem.step, postmortem.culprit.rank, postmortem.culprit.cause) == (7, 2, "host")
     assert postmortem.culprit.cost_ns == pytest.approx(30 * MS, rel=0.1)
     assert postmortem.culprit.evidence[0].name == "DataLoader"
+
+
+def test_a_replay_in_a_fork_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(explain, "_LEAST_NODES_TO_FORK", 0)
+    assert analyze_files(written("slow device", tmp_path), jobs=2) == analyze_files(tmp_path, jobs=1)
 
 
 def test_more_processes_change_nothing(tmp_path, small_slices):

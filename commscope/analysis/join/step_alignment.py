@@ -5,7 +5,9 @@ An idle vLLM rank runs dummy batches that it does not count, and ranks may start
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,26 +21,55 @@ _MOST_REFERENCES = 8  # ranks whose steps are taken to fill the holes in the oth
 _MOST_APART = 0.5  # of a step; two clocks that one host keeps are never so far apart
 
 
+Joined = TypeVar("Joined")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How well the collectives match, with the steps lined up in one way."""
+
+    misfits: int
+    events: int
+    clocks: Clocks
+
+    @staticmethod
+    def of(run: RunTables, matching: Matching) -> Fit:
+        return Fit(_misfits(run, matching) if _may_differ(run) else 0, len(matching.match), matching.clocks)
+
+    @staticmethod
+    def added(fits: Sequence[Fit]) -> Fit:
+        """With the clocks of the first."""
+        return Fit(sum(fit.misfits for fit in fits), sum(fit.events for fit in fits), fits[0].clocks)
+
+
 def match_with_steps_aligned(run: RunTables) -> tuple[RunTables, Matching]:
+    def match(run: RunTables) -> tuple[Matching, Fit]:
+        return (matching := match_collectives(run)), Fit.of(run, matching)
+
+    # A slice's steps were lined up for the whole run.
+    return with_steps_aligned(run, match) if run.own_steps is None else (run, match_collectives(run))
+
+
+def with_steps_aligned(run: RunTables, join: Callable[[RunTables], tuple[Joined, Fit]]) -> tuple[RunTables, Joined]:
     """By time only if that leaves clearly fewer events unmatched, or matched in a way that cannot be."""
-    matching = match_collectives(run)
-    one_job = len({timeline.job for timeline in run.numbering.timelines}) == 1
-    if (
-        run.step_count < 2
-        or not one_job
-        or run.own_steps is not None
-        or not (misfits := _misfits(run, matching)) > _FEW * len(matching.match)
-    ):
-        return run, matching
-    best, allowed = (run, matching), misfits - _FEW * len(matching.match)
-    for clocks in (None, matching.clocks):
+    joined, fit = join(run)
+    best, allowed = (run, joined), fit.misfits - _FEW * fit.events
+    tried = [run.by_rank_step.step_index]
+    for clocks in (None, fit.clocks):
+        if allowed <= 0:
+            break
         step_index = _steps_by_time(run, clocks)
-        if np.array_equal(step_index, run.by_rank_step.step_index):
+        if any(np.array_equal(step_index, each) for each in tried):
             continue
-        other = replace(run, aligned_steps=step_index)
-        if (misfits := _misfits(other, found := match_collectives(other))) < allowed:
-            best, allowed = (other, found), misfits
+        tried.append(step_index)
+        joined, fit = join(other := replace(run, aligned_steps=step_index))
+        if fit.misfits < allowed:
+            best, allowed = (other, joined), fit.misfits
     return best
+
+
+def _may_differ(run: RunTables) -> bool:
+    return run.step_count > 1 and len({timeline.job for timeline in run.numbering.timelines}) == 1
 
 
 def _misfits(run: RunTables, matching: Matching) -> int:

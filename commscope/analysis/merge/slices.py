@@ -19,6 +19,7 @@ from commscope.analysis.merge.traffic import merge_traffic
 from commscope.analysis.metrics.delay_percentiles import Tails
 from commscope.analysis.metrics.slow_steps import StepWaits, time_steps
 from commscope.analysis.whatif.graph import HostBound
+from commscope.analysis.whatif.leads import final_ceilings
 from commscope.base.errors import CommscopeError
 from commscope.model.codes import NoteCode
 from commscope.model.notes import noted
@@ -34,14 +35,13 @@ def merge_slices(results: Sequence[SliceResult], outline: RunTables, context: Co
         raise CommscopeError(results[0].refusals[min(refusals)])
     waits = StepWaits.added([result.waits for result in results])
     times = time_steps(outline, waits)
-    typical = next(r for r in results if r.own_steps[context.typical_step])
-    ordered = [typical, *(result for result in results if result is not typical)]
-    document = merge_traffic([result.document for result in ordered])
+    typical, *others = typical_first(results, context)
+    document = merge_traffic([result.document for result in (typical, *others)])
 
     seen = [result.observations for result in results if result.observations]
     named = name_culprits(Observations.merged(seen), times, len(outline.ranks)) if seen else None
     culprits = _culprits(outline, named, results) if named else []
-    what_if = _what_if(outline, context, ordered, culprits, named)
+    what_if = _what_if(outline, context, results, culprits, named)
     level = next((row.saving_ns for row in what_if if row.scenario == "level"), None)
     parts = [result.document.stragglers for result in results]
     error = total(part.replay_error for part in parts)
@@ -77,6 +77,18 @@ def merge_slices(results: Sequence[SliceResult], outline: RunTables, context: Co
     )
 
 
+def typical_first(results: Sequence[SliceResult], context: Context) -> list[SliceResult]:
+    typical_step = context.typical_step
+    return sorted(results, key=lambda result: not result.own_steps[typical_step])
+
+
+def _within_ceilings(saving_ns: float | None, scenario: str, results: Sequence[SliceResult]) -> int | None:
+    own = [result.savings[scenario] for result in results if scenario in result.savings]
+    saved, ceilings = np.array([(each.window_ns, each.ceiling_ns) for each in own], float).reshape(-1, 2).T
+    (ceiling,) = final_ceilings(np.zeros(len(own), int), saved, ceilings, 1)
+    return None if saving_ns is None else round(min(saving_ns, max(ceiling, 0)))
+
+
 def _calls(results: Sequence[SliceResult]) -> Calls:
     parts, first = [], 0
     for calls in (result.calls() for result in results if result.calls):
@@ -101,11 +113,12 @@ def _culprits(run: RunTables, named: Named, results: Sequence[SliceResult]) -> l
         culprit = with_delays(worst, run, named, named.delays_of(origin))
         replayed = [each for each in local if each.saving_ns is not None]
         share = ratio(total(each.saving_ns for each in replayed), total(each.cost_ns for each in replayed))
+        saving = None if share is None or len(found) >= MOST_EXAMINED else share * culprit.cost_ns
         found.append(
             replace(
                 culprit,
                 rule=worst.rule if worst.rule == "hot_expert" else culprit.rule,
-                saving_ns=None if share is None or len(found) >= MOST_EXAMINED else round(share * culprit.cost_ns),
+                saving_ns=_within_ceilings(saving, f"rank={culprit.rank}", results),
             )
         )
     return found
@@ -116,10 +129,11 @@ def _what_if(
 ) -> list[WhatIf]:
     asked = {str(scenario): scenario for scenario in context.request.what_if}
     savings = {f"rank={c.rank}": c.saving_ns for c in culprits[:MOST_EXAMINED] if c.rank is not None}
-    last = max(results, key=lambda result: int(np.argmax(result.own_steps)))
-    bound = HostBound(sum(result.host_bound.waited_ns for result in results), last.host_bound.lag_ns)
+    bound = HostBound(sum(result.host_bound.waited_ns for result in results), results[-1].host_bound.lag_ns)
     rows = []
-    for same in grouped((result.document.what_if for result in results), lambda row: row.scenario):
+    for same in grouped(
+        (result.document.what_if for result in typical_first(results, context)), lambda row: row.scenario
+    ):
         scenario, saving = same[0].scenario, total(row.saving_ns for row in same)
         meant = asked.get(scenario) or parse_scenario(scenario)
         if meant.kind == "rank" and scenario not in asked:
@@ -134,6 +148,7 @@ def _what_if(
             same, saving = [row for row in same if row.saving_ns is None], None
         elif meant.changes_transfers:
             saving = round(min(saving, bound.ns))
+        saving = _within_ceilings(saving, scenario, results)
         rows.append(replace(same[0], saving_ns=saving, saving_fraction=ratio(saving, run.window_ns)))
     first = dict.fromkeys([*asked, *savings, "culprits"])
     order = {scenario: place for place, scenario in enumerate(first)}

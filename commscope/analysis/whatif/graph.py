@@ -55,6 +55,7 @@ class ReplayGraph:
     finish: Array  # by part: a number that it shares with those whose latest end it must wait for
     end_ns: Array  # by node, on the common clock
     is_cut: bool  # some timeline is in several parts
+    batches: Array  # the vertices at which the host takes a batch from a data loader
 
 
 def replay_graph(job: MatchedJob) -> ReplayGraph:
@@ -101,6 +102,7 @@ def replay_graph(job: MatchedJob) -> ReplayGraph:
         finish=_finishes(job, timeline, part, parts),
         end_ns=ends,
         is_cut=epoch is not None,
+        batches=len(nodes) + np.flatnonzero(waits.kind == WaitKind.LOADER),
     )
 
 

@@ -15,11 +15,13 @@ import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.whatif.graph import Edges, ReplayGraph
+from commscope.analysis.whatif.leads import final_ceilings
 from commscope.analysis.whatif.step_ends import StepEnds
 from commscope.analysis.whatif.topological_rounds import schedule
-from commscope.columnar.groupby import NONE, Array, distinct, first_by, max_by
+from commscope.columnar.groupby import NONE, Array, distinct, first_by, group_ids, max_by, sum_by
 
 _MOST_CELLS = 8_000_000  # vertices times the changes that are replayed at once; it bounds the memory
+_AS_RECORDED = -2  # as a source: unlike NONE, it does not move with a head start
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class Saving:
     window_ns: int
     step_ns: int
     is_cut: bool  # some timeline was replayed in parts
+    ceiling_ns: float = np.inf  # of `window_ns`, with whatever earlier slices of the run saved
+
+    def beyond(self, other: Saving) -> Saving:
+        window_ns, ceiling_ns = (ns - other.window_ns for ns in (self.window_ns, self.ceiling_ns))
+        return Saving(int(window_ns), self.step_ns - other.step_ns, self.is_cut, ceiling_ns)
 
 
 class Replay:
@@ -79,11 +86,14 @@ class Replay:
         members = np.flatnonzero(graph.collective >= 0)
         self._members = self._by_round(members, graph.collective[members], graph.early_ns[members])
         self._after, self._slack = place[graph.after[self._order]], graph.slack_ns[self._order, None]
+        self._after[place[graph.batches]] = _AS_RECORDED
+        self._has_ceilings = len(graph.batches) > 0 and (graph.is_cut or run.own_steps is not None)
         self._others = [self._by_round(e.target, place[e.source], e.slack_ns) for e in graph.others]
         self._host = self._by_round(graph.host.target, place[graph.host.source], graph.host.slack_ns)
         self._host_rows = np.argsort(place[graph.host.target])
 
-        first = first_by(run.tables.rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines))
+        timeline = run.tables.rank_steps.timeline[nodes.rank_step]
+        first = first_by(timeline, len(run.numbering.timelines))
         self._first = first[(first >= 0) & run.by_timeline.has_exposure & (run.own_steps is None or run.own_steps[0])]
         # A part can end only with a node that no later node of its own is sure to wait for.
         after, part, ends = graph.after[: len(nodes)], graph.part, graph.end_ns
@@ -94,7 +104,9 @@ class Replay:
         rows = np.flatnonzero(is_last)
         finish, finishes = graph.finish[part[rows]], len(graph.finish)
         self._last = place[rows], finish, ends[rows] - max_by(finish, ends[rows], finishes)[finish]
-        self._finishes = graph.finish[distinct(part[rows])]
+        parts = distinct(part[rows])
+        self._finishes = graph.finish[parts]
+        self._timelines = group_ids(max_by(part[rows], timeline[rows], finishes)[parts])
         self._steps = StepEnds.of(run, graph, place)
 
     def _by_round(self, vertices: Array, keys: Array, ns: Array) -> list[_Round]:
@@ -106,7 +118,6 @@ class Replay:
     def savings(self, changes: Sequence[MakeChange]) -> list[Saving]:
         together = max(_MOST_CELLS // max(len(self._order), 1), 1)
         savings: list[Saving] = []
-        places, finish, lead = self._last
         for index in range(0, len(changes), together):
             made = [make() for make in changes[index : index + together]]
             longer, later = (self._stacked([getattr(c, key) for c in made]) for key in ("longer", "later"))
@@ -117,10 +128,26 @@ class Replay:
             host = np.stack([self._since_last_wait(change.host_longer) for change in made], axis=1)
             del made
             ends, starts = self._shifts(longer, later, host, freed, alone)
-            for shift, start in zip(ends.T, starts.sum(axis=0), strict=True):
-                total = start - max_by(finish, lead + shift[places], self._parts)[self._finishes].sum()
-                savings.append(Saving(round(total / self._ranks), self._steps.saving_ns(shift, total), self._is_cut))
+            ahead = self._shifts(longer, later, host, freed, alone, np.inf)[0] if self._has_ceilings else None
+            savings += (
+                self._saving(ends[:, column], start, None if ahead is None else ahead[:, column])
+                for column, start in enumerate(starts.sum(axis=0))
+            )
         return savings
+
+    def _saving(self, shifts: Array, start_ns: float, after_head_start: Array | None) -> Saving:
+        saved, ceiling = self._saved_by_part(shifts), np.inf
+        if after_head_start is not None:
+            timeline, count = self._timelines
+            ceilings = final_ceilings(timeline, saved, self._saved_by_part(after_head_start), count)
+            saved, ceiling = np.minimum(sum_by(timeline, saved, count), ceilings), start_ns + ceilings.sum()
+        total = start_ns + saved.sum()
+        step_ns = self._steps.saving_ns(shifts, total, ceiling)
+        return Saving(round(total / self._ranks), step_ns, self._is_cut, ceiling / self._ranks)
+
+    def _saved_by_part(self, shifts: Array) -> Array:
+        places, finish, lead = self._last
+        return -max_by(finish, lead + shifts[places], self._parts)[self._finishes]
 
     def _stacked(self, columns: Sequence[Array]) -> Array:
         return np.stack([column[self._order] for column in columns], axis=1)
@@ -132,11 +159,12 @@ class Replay:
         return in_rounds
 
     def _shifts(
-        self, longer: Array, later: Array, host: Array, freed: Array | None, alone: Array | None
+        self, longer: Array, later: Array, host: Array, freed: Array | None, alone: Array | None, head_start: float = 0
     ) -> tuple[Array, Array]:
-        """How much later each vertex ends, and each window starts. The extra last row is what NONE points at."""
+        """How much later each vertex ends, and each window starts. Two last rows are for _AS_RECORDED and NONE."""
         width = longer.shape[1]
-        shifts, arrivals = np.zeros((len(longer) + 1, width)), np.full((self._collectives, width), -np.inf)
+        shifts, arrivals = np.zeros((len(longer) + 2, width)), np.full((self._collectives, width), -np.inf)
+        shifts[NONE] = -head_start
         cells, columns, first = arrivals.reshape(-1), np.arange(width), np.sort(self._place[self._first])
         starts, firsts = np.zeros((len(first), width)), pairwise(np.searchsorted(first, self._bounds).tolist())
         rounds = zip(

@@ -58,7 +58,7 @@ class Savings:
         if not (changes and self.job.run.exposed_ranks and len(self.job.run.tables.nodes)):
             return {}, None
         unchanged, *savings = self.changes.replay.savings([self.changes.unchanged, *changes.values()])
-        net = (Saving(s.window_ns - unchanged.window_ns, s.step_ns - unchanged.step_ns, s.is_cut) for s in savings)
+        net = (saving.beyond(unchanged) for saving in savings)
         return dict(zip(changes, net, strict=True)), -unchanged.window_ns
 
     def chosen(self, scenario: Scenario) -> Array:

@@ -22,6 +22,7 @@ class StepEnds:
     lead_ns: Array  # from the step's end
     steps: int  # on all timelines
     between: int  # of those; 0 if there are too few, or the replay is in parts
+    run_steps: int  # with those of the run's other slices
 
     @staticmethod
     def of(run: RunTables, graph: ReplayGraph, place: Array) -> StepEnds:
@@ -41,11 +42,13 @@ class StepEnds:
         nodes = np.flatnonzero(step[own] >= 0)
         step, ends = step[own[nodes]], graph.end_ns[nodes]
         between = len(rows) - len(distinct(table.timeline[rows]))
-        return StepEnds(place[nodes], step, ends - max_by(step, ends, 2 * count)[step], int(steps.sum()), between)
+        lead = ends - max_by(step, ends, 2 * count)[step]
+        in_run = np.count_nonzero(run.by_rank_step.has_exposure & (run.by_rank_step.step_index >= 0))
+        return StepEnds(place[nodes], step, lead, int(steps.sum()), between, int(in_run))
 
-    def saving_ns(self, shifts: Array, total_ns: float) -> int:
+    def saving_ns(self, shifts: Array, total_ns: float, ceiling_ns: float) -> int:
         if not self.between:
-            return round(total_ns / max(self.steps, 1))
+            return round(min(total_ns / max(self.steps, 1), ceiling_ns / max(self.run_steps, 1)))
         ends = max_by(self.step, self.lead_ns + shifts[self.places], int(self.step.max()) + 1).reshape(-1, 2)
         ends = ends[ends[:, 0] > np.iinfo(np.int64).min]
         return round(float((ends[:, 0] - ends[:, 1]).sum()) / self.between)

@@ -2,8 +2,9 @@
 
 import pytest
 
+from commscope.pipeline import slices
 from tests.lockstep import lockstep, named
-from tests.timelines import US, analyze_rows, comm, compute, notes_of
+from tests.timelines import US, analyze_files, analyze_rows, comm, compute, notes_of, write_rows
 
 
 def renumbered(rows, rank, by):
@@ -17,6 +18,16 @@ def test_a_rank_that_counts_its_steps_differently_is_matched_and_blamed(by, host
     rows = renumbered(lockstep(3, 12, idle={(2, 6): 8000}), 2, by)
     document = analyze_rows(rows, hosts=hosts)
     assert document.stragglers.unmatched == 0 and "steps_aligned" in notes_of(document)
+    assert [(step.step, step.culprit) for step in document.steps if step.slow] == [(6, 2)]
+
+
+@pytest.mark.parametrize("by", [2, 100])
+@pytest.mark.parametrize("steps_a_slice", [1, 4])
+def test_so_it_is_in_a_run_that_is_joined_in_slices(by, steps_a_slice, tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_EVENTS", 3 * steps_a_slice)
+    rows = [row | {"host": "a"} for row in renumbered(lockstep(3, 12, idle={(2, 6): 8000}), 2, by)]
+    document = analyze_files(write_rows(rows, tmp_path / "events.csv"))
+    assert document.stragglers.unmatched == 0 and {"sliced", "steps_aligned"} <= notes_of(document).keys()
     assert [(step.step, step.culprit) for step in document.steps if step.slow] == [(6, 2)]
 
 

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
+from commscope.pipeline import slices
 from tests.timelines import US, analyze_files, notes_of
 
 
 @pytest.fixture
 def analyze(tmp_path):
-    def run(name, late=0, waits=True, call=None, offset=0, **options):
+    def run(name, late=0, waits=True, call=None, offset=0, only_in=None, **options):
         """Rank 1's GEMMs take `late` µs longer. The named kernel follows each, and takes 200 µs and any wait."""
         for rank in range(3):
             events, now = [], 1000 + offset * rank
@@ -36,7 +37,7 @@ def analyze(tmp_path):
                     length = 200 + (1000 + lateness - own) * waits
                     for text, start, took, index in (
                         ("nvjet_gemm", now, own, link),
-                        (name, now + own, length, link + 1),
+                        (name if only_in in (None, step) else "ncclDevKernel_AllReduce", now + own, length, link + 1),
                     ):
                         span("cuda_runtime", "cudaLaunchKernel", start - 20, 5, correlation=index)
                         span("kernel", text, start, took, 7, correlation=index, device=0)
@@ -56,6 +57,14 @@ def test_a_kernel_that_ends_together_is_suspected_with_its_flag(analyze, offset)
     assert "--comm frobnicate" in notes_of(document)["suspected_comm"].message and "may be" in document.verdict
     assert document.summary.suspected_comm_ns == 16 * (200 + 400) * US  # two of three ranks wait 600 µs on average
     assert document.summary.exposed_comm_ns == 0
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_a_run_in_slices_has_the_suspects_of_every_step(analyze, monkeypatch, step):
+    monkeypatch.setattr(slices, "SLICE_EVENTS", 1)
+    document = analyze("acme_xgmi_exchange", only_in=step)
+    assert {"sliced", "suspected_comm"} <= notes_of(document).keys()
+    assert document.summary.suspected_comm_ns == 4 * 200 * US
 
 
 def test_a_name_alone_is_a_suspicion_that_a_flag_settles(analyze):

@@ -1,10 +1,13 @@
 """The replay against a scalar oracle: a program is run one statement at a time, with and without the change."""
 
 import random
+from bisect import bisect
 
 import pytest
 
-from tests.timelines import US, analyze_rows, comm, compute, host
+from commscope.analysis.whatif import graph
+from commscope.pipeline import slices
+from tests.timelines import US, analyze_files, analyze_rows, comm, compute, host, notes_of, write_rows
 
 LATENCY = 5  # from a launch to the earliest start, in microseconds like all times here
 LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
@@ -82,6 +85,24 @@ def test_a_batch_comes_when_it_came_however_early_it_is_asked_for():
     work = [("kernel", [1000]), ("all_reduce", [3000]), ("sync", [0])]
     program = [statement for step in range(5) for statement in (("load", [20_000 * step]), *work)]
     assert saving(run(program, 1)[0], "hide-comm").saving_ns == 3000 * US
+
+
+@pytest.mark.parametrize("apart", ["slices", "parts"])
+@pytest.mark.parametrize("late_steps", [range(8), range(1, 3), [5], []])
+def test_a_late_batch_takes_back_what_earlier_steps_saved_though_they_are_replayed_apart(
+    apart, late_steps, tmp_path, monkeypatch
+):
+    work = [("kernel", [1000, 1000]), ("all_reduce", [3000]), ("sync", [0, 0])]
+    program = []
+    for step in range(8):
+        program += [*([("load", [20_000 * step] * 2)] if step in late_steps else []), *work]
+    rows, window = run(program, 2)
+    starts = sorted({row["start_ns"] for row in rows if row["kind"] == "compute"})
+    rows = [row if row["kind"] == "host" else row | {"step": bisect(starts, row["start_ns"])} for row in rows]
+    monkeypatch.setattr(*{"slices": (slices, "SLICE_EVENTS"), "parts": (graph, "_MOST_DEPTH")}[apart], 2)
+    document = analyze_files(write_rows(rows, tmp_path / "events.csv"), what_if=["all_reduce=2x"])
+    assert ("sliced" in notes_of(document)) == (apart == "slices")
+    assert document.what_if[0].saving_ns == pytest.approx(window - run(program, 2, link=2)[1], rel=0.02)
 
 
 def test_with_no_launch_times_a_saving_is_only_a_bound_and_the_host_cannot_be_changed():
