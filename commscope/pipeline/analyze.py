@@ -97,7 +97,7 @@ def _join(
         results = list(workers.join(read.stored, jobs, partial(slices_at_once, plan, outline, request.read.jobs)))
         return (results, context), Fit.added([each.fit for each in typical_first(results, context) if each.fit])
 
-    if read.comms > slices.SLICE_EVENTS:
+    if read.join_bytes > slices.SLICE_BYTES:
         outline = layout.join(workers.outlines(read.stored))
         if len(plan := plan_slices(outline, layout, read.timelines)) > 1:
             outline, (results, context) = with_steps_aligned(outline, in_slices)

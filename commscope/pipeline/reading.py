@@ -46,7 +46,7 @@ def plan_reading(
         ]
         hired = nullcontext(LocalWorkers(jobs, scratch))
     batched = _batched(tasks, sizes)
-    return [Batch(own, scratch, slices.SLICE_EVENTS / len(batched)) for own in batched], hired
+    return [Batch(own, scratch, slices.SLICE_BYTES / len(batched)) for own in batched], hired
 
 
 def _batched(tasks: Sequence[Task], sizes: Sequence[int]) -> list[list[Task]]:
@@ -75,7 +75,7 @@ class Reading:
     batches: list[range] = dataclasses.field(default_factory=list)
     stored: list[Any] = dataclasses.field(default_factory=list)
     timelines: list[Array] = dataclasses.field(default_factory=list)
-    comms: int = 0
+    join_bytes: int = 0
 
     def add(self, batch: Batch, reduced: ReducedBatch) -> None:
         first = len(self.sources)
@@ -88,7 +88,7 @@ class Reading:
             self.batches.append(range(first, len(self.sources)))
             self.stored.append(reduced.stored)
             self.timelines.append(reduced.timelines)
-            self.comms += reduced.comms
+            self.join_bytes += reduced.join_bytes
 
     def layout(self, request: Request) -> Layout:
         labels, read = [task.source.label for task, _ in self.sources], [own for _, own in self.sources]

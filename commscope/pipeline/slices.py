@@ -22,9 +22,9 @@ from commscope.options.request import Request
 from commscope.options.selection import NO_SUCH_STEPS
 from commscope.result.units import plural, size
 
-SLICE_EVENTS = 700_000  # communication events; a slice has at least one step, however many that holds
+SLICE_BYTES = 460_000_000  # for the join; a slice has at least one step, however much that needs
 _MANY_RANKS = 12_000  # more get larger slices, since each rank has a fixed cost in each slice
-_BYTES_AN_EVENT = 650  # at the join's peak, for a communication event and the work before it
+_BYTES_A_RANK = 8000  # that cost
 _BASE_BYTES = 200_000_000  # the interpreter, its libraries and the replay's buffers
 
 
@@ -63,7 +63,7 @@ class Layout:
 class Slice:
     own_steps: Array  # by step
     rank_steps: Sequence[Array]  # by batch, and by its rank step: whether it is in the slice
-    events: int
+    join_bytes: int
 
 
 def run_of(header: Header, events: Events, request: Request) -> RunTables:
@@ -75,9 +75,9 @@ def run_of(header: Header, events: Events, request: Request) -> RunTables:
 
 def plan_slices(outline: RunTables, layout: Layout, timelines: Sequence[Array]) -> list[Slice]:
     """`timelines` has each batch's column of that name, for its rank steps. The plan depends on the traces alone."""
-    step_index = outline.by_rank_step.step_index
-    events = sum_by(step_index + 1, outline.tables.rank_steps.comms, outline.step_count + 1)[1:]
-    of_step, count = _even_slices(events, SLICE_EVENTS * max(len(outline.ranks) / _MANY_RANKS, 1))
+    step_index, table = outline.by_rank_step.step_index, outline.tables.rank_steps
+    comms, sizes = (sum_by(step_index + 1, own, outline.step_count + 1)[1:] for own in (table.comms, table.join_bytes))
+    of_step, count = _even_slices(sizes * (comms > 0), SLICE_BYTES * max(len(outline.ranks) / _MANY_RANKS, 1))
     of_rank_step = np.append(of_step, 0)[step_index]
     by_batch, first = [], 0
     for batch, own in enumerate(timelines):
@@ -85,38 +85,38 @@ def plan_slices(outline: RunTables, layout: Layout, timelines: Sequence[Array]) 
         slices[kept] = of_rank_step[first : (first := first + int(kept.sum()))]
         by_batch.append(slices)
     return [
-        Slice(of_step == index, [slices == index for slices in by_batch], int(events[of_step == index].sum()))
+        Slice(of_step == index, [slices == index for slices in by_batch], int(sizes[of_step == index].sum()))
         for index in range(count)
     ]
 
 
-def _even_slices(events: Array, most: float) -> tuple[Array, int]:
+def _even_slices(sizes: Array, most: float) -> tuple[Array, int]:
     """Each step's slice, and their number. Slices of about equal size keep the cores equally busy."""
     count, held = 1, 0
-    for own in events.tolist():
+    for own in sizes.tolist():
         count, held = (count + 1, own) if held and own and held + own > most else (count, held + own)
     # A step with no communication goes with the one before it.
-    middle = np.maximum.accumulate(np.where(events > 0, np.cumsum(events) - events / 2, 0))
-    middle = np.maximum(middle, middle[events > 0].min(initial=np.inf)) if events.any() else middle
-    return group_ids((middle * count / max(events.sum(), 1)).astype(int))
-
-
-def bytes_to_join(events: int) -> int:
-    return _BASE_BYTES + _BYTES_AN_EVENT * events
+    middle = np.maximum.accumulate(np.where(sizes > 0, np.cumsum(sizes) - sizes / 2, 0))
+    middle = np.maximum(middle, middle[sizes > 0].min(initial=np.inf)) if sizes.any() else middle
+    return group_ids((middle * count / max(sizes.sum(), 1)).astype(int))
 
 
 def slices_at_once(plan: Sequence[Slice], run: RunTables, jobs: int) -> int:
     """How many of these slices the memory holds. If it is none, say so before it runs out."""
-    need, available = bytes_to_join(max(each.events for each in plan)), available_bytes()
-    if need <= available:
+    largest, available = max(plan, key=lambda each: each.join_bytes), available_bytes()
+    by_ranks = _BYTES_A_RANK * len(run.ranks)
+    if (need := _BASE_BYTES + by_ranks + largest.join_bytes) <= available:
         return int(min(jobs, available // need)) if available < need * jobs else jobs
-    fitting = max(int(len(run.ranks) * (available - _BASE_BYTES) / (need - _BASE_BYTES)), 1)
-    advice = f"give --ranks with at most {plural(fitting, 'rank')}, or --scheduler with workers that have that much"
+    a_step = by_ranks + largest.join_bytes / max(int(largest.own_steps.sum()), 1)
+    fitting = max(int(len(run.ranks) * (available - _BASE_BYTES) / a_step), 1)
+    flags = [f"--ranks with at most {plural(fitting, 'rank')}"] if fitting < len(run.ranks) else []
     if np.all(run.tables.rank_steps.step < 0):
-        advice = f"it has no steps to take in turn, so give --step-marker, or --ranks with at most {fitting:,} ranks"
-    raise CommscopeError(
-        f"joining one step of this run needs about {size(need)}, and {size(int(available))} is free; {advice}"
-    )
+        advice = f"it has no steps to take in turn, so give {', or '.join(['--step-marker', *flags])}"
+    else:
+        if available < _BASE_BYTES + by_ranks + SLICE_BYTES:  # fewer ranks would only bring more steps into a slice
+            flags.append("--steps with one step")
+        advice = f"give {' and '.join(flags or ['fewer --steps'])}, or --scheduler with workers that have that much"
+    raise CommscopeError(f"joining this run needs about {size(need)}, and {size(int(available))} is free; {advice}")
 
 
 def join_slice(layout: Layout, context: Context, own_steps: Array, reductions: list[Reduction]) -> SliceResult:

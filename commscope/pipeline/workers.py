@@ -46,7 +46,7 @@ class Batch:
 
     tasks: Sequence[Task]
     spill_folder: Path | None = None
-    most_comms: float = np.inf  # with more communication events, its reduction waits on disk
+    most_join_bytes: float = np.inf  # if the join needs more for it, its reduction waits on disk
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ReducedBatch:
     sources: Sequence[Read | InputError]
     stored: Any  # the Reduction of all that were read, or what finds it. Their timelines follow one another
     timelines: Array  # of its rank steps
-    comms: int
+    join_bytes: int
 
 
 def reduce_batch(batch: Batch) -> ReducedBatch:
@@ -69,10 +69,11 @@ def reduce_batch(batch: Batch) -> ReducedBatch:
     sources, parts = _reduce_together(batch.tasks)
     reduction = Reduction.concat(parts or [reduce_events(Events.make(0), 0)])
     stored: Reduction | Spilled = reduction
-    if batch.spill_folder and len(reduction.comms) > batch.most_comms:
+    join_bytes = int(reduction.rank_steps.join_bytes.sum())
+    if batch.spill_folder and join_bytes > batch.most_join_bytes:
         with suppress(OSError):  # the join says so, if it needs the disk
             stored = Spilled.of(Sliceable.of(reduction), batch.spill_folder)
-    return ReducedBatch(sources, stored, reduction.rank_steps.timeline, len(reduction.comms))
+    return ReducedBatch(sources, stored, reduction.rank_steps.timeline, join_bytes)
 
 
 def _reduce_together(tasks: Sequence[Task]) -> tuple[list[Read | InputError], list[Reduction]]:

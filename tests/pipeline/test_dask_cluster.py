@@ -52,12 +52,12 @@ def local_cluster(tmp_path_factory):
             process.wait()
 
 
-@pytest.mark.parametrize(("task", "slice_events"), [("commscope", slices.SLICE_EVENTS), ("join", 1000)])
+@pytest.mark.parametrize(("task", "slice_bytes"), [("commscope", slices.SLICE_BYTES), ("join", 1_000_000)])
 def test_the_result_is_the_local_one_even_when_a_worker_is_killed_at_its_task(
-    local_cluster, tmp_path, monkeypatch, task, slice_events
+    local_cluster, tmp_path, monkeypatch, task, slice_bytes
 ):
     client, workers = local_cluster
-    monkeypatch.setattr(slices, "SLICE_EVENTS", slice_events)
+    monkeypatch.setattr(slices, "SLICE_BYTES", slice_bytes)
     simulate(Job(tp=2, dp=24, steps=6, faults=(SlowDevice(7, 1.5),))).write_kineto(tmp_path)
     pids, killed, done = client.run(os.getpid), [], threading.Event()
 

@@ -1,5 +1,7 @@
 """A run that is joined a few steps at a time, beside the same run joined whole and the faults planted in it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,8 @@ from commscope.analysis.detail import explain
 from commscope.base.errors import CommscopeError
 from commscope.pipeline import slices
 from sample_traces.simulator import HostStall, Job, Serving, SlowDevice, SlowLink, simulate
-from tests.timelines import analyze_files
+from tests.lockstep import lockstep
+from tests.timelines import analyze_files, notes_of, write_rows
 
 MS = 1_000_000
 CLOCKS = {"ranks_per_host": 2, "clock_spread_ns": 50 * MS}
@@ -19,7 +22,8 @@ JOBS = {
     "one stall": Job(dp=4, ep=4, steps=9, faults=(HostStall(2, 30 * MS, steps=(7,)),), **CLOCKS),
     "serving": Serving(),
 }
-SLICE_EVENTS = 250
+BYTES_AN_EVENT = 1000  # about, for a simulated communication event with its launches
+SLICE_BYTES = 250 * BYTES_AN_EVENT
 
 
 def written(name, folder):
@@ -29,7 +33,7 @@ def written(name, folder):
 
 @pytest.fixture
 def small_slices(monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_EVENTS", SLICE_EVENTS)
+    monkeypatch.setattr(slices, "SLICE_BYTES", SLICE_BYTES)
 
 
 def exact(document):
@@ -58,7 +62,7 @@ def estimates(document):
 def test_slices_give_the_figures_of_the_whole(name, tmp_path, monkeypatch):
     whole = analyze_files(written(name, tmp_path))
     calls = sum(op.count for op in whole.ops) * len(whole.ranks)
-    monkeypatch.setattr(slices, "SLICE_EVENTS", int(calls / 3))
+    monkeypatch.setattr(slices, "SLICE_BYTES", calls * BYTES_AN_EVENT / 3)
     sliced = analyze_files(tmp_path)
     assert {note.code for note in sliced.notes} == {note.code for note in whole.notes} | {"sliced"}
     assert exact(sliced) == exact(whole)
@@ -67,7 +71,7 @@ def test_slices_give_the_figures_of_the_whole(name, tmp_path, monkeypatch):
 
 
 def test_a_stall_is_explained_though_its_step_is_alone_in_a_slice(tmp_path, monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_EVENTS", 1)
+    monkeypatch.setattr(slices, "SLICE_BYTES", 1)
     document = analyze_files(written("one stall", tmp_path))
     (postmortem,) = document.postmortems
     assert (postmortem.step, postmortem.culprit.rank, postmortem.culprit.cause) == (7, 2, "host")
@@ -94,20 +98,32 @@ def test_selections_and_scenarios_hold_in_slices(tmp_path, small_slices):
 
 def test_the_table_of_collectives_has_every_slice(tmp_path, monkeypatch):
     whole = commscope.analyze(written("slow device", tmp_path), jobs=1).collectives
-    monkeypatch.setattr(slices, "SLICE_EVENTS", SLICE_EVENTS)
+    monkeypatch.setattr(slices, "SLICE_BYTES", SLICE_BYTES)
     sliced = commscope.analyze(tmp_path, jobs=1).collectives
     columns = ["rank", "step", "site", "op", "duration_ns", "exposed_ns"]
     assert sorted(sliced[columns].values.tolist()) == sorted(whole[columns].values.tolist())
 
 
-def test_a_step_that_does_not_fit_in_memory_is_refused_with_advice_that_works(tmp_path, monkeypatch, small_slices):
-    written("slow device", tmp_path)
-    a_step = sum(op.count for op in analyze_files(tmp_path).ops) * 8 / 9
-    monkeypatch.setattr(slices, "SLICE_EVENTS", 1)
-    monkeypatch.setattr(slices, "available_bytes", lambda: slices.bytes_to_join(int(0.6 * a_step)))
-    with pytest.raises(CommscopeError, match=r"needs about .* is free; give --ranks with at most 4 ranks"):
-        analyze_files(tmp_path)
-    assert len(analyze_files(tmp_path, ranks="0-3").ranks) == 4
+@pytest.mark.parametrize(("slice_bytes", "free"), [(1, 40_000), (SLICE_BYTES, 40_000), (SLICE_BYTES, 100_000)])
+def test_a_run_that_does_not_fit_in_memory_is_refused_with_advice_that_works(slice_bytes, free, tmp_path, monkeypatch):
+    for name, value in {"SLICE_BYTES": slice_bytes, "_BASE_BYTES": 0, "_BYTES_A_RANK": 0}.items():
+        monkeypatch.setattr(slices, name, value)
+    monkeypatch.setattr(slices, "available_bytes", lambda: free)
+    with pytest.raises(CommscopeError, match=r"needs about .* is free; give --") as refusal:
+        analyze_files(written("slow device", tmp_path))
+    advice = str(refusal.value)
+    ranks = int(most[1]) if (most := re.search(r"--ranks with at most (\d+)", advice)) else 8
+    steps = {"steps": "3"} if "--steps with one step" in advice else {}
+    assert len(analyze_files(tmp_path, ranks=f"0-{ranks - 1}", **steps).ranks) == ranks >= 4
+
+
+def test_a_run_with_much_work_around_few_collectives_is_sliced_too(tmp_path, monkeypatch):
+    """Both have 20 communication events. Each kernel on a stream of its own is one more node to join."""
+    monkeypatch.setattr(slices, "SLICE_BYTES", 40_000)
+    plain = lockstep(ranks=2, steps=10)
+    busy = [row | {"stream": f"side {n}"} for row in plain if row["kind"] == "compute" for n in range(10)]
+    assert "sliced" not in notes_of(analyze_files(write_rows(plain, tmp_path / "plain.csv")))
+    assert "sliced" in notes_of(analyze_files(write_rows(plain + busy, tmp_path / "busy.csv")))
 
 
 def test_steps_with_no_communication_make_no_slice_of_their_own():

@@ -19,6 +19,7 @@ from commscope.analysis.reduce.host.why_exposed import exposed_pieces
 from commscope.analysis.reduce.host.why_idle import explain_idling
 from commscope.analysis.reduce.overlap_cost import overlap_costs
 from commscope.analysis.reduce.rank_steps import cut_rank_steps
+from commscope.analysis.reduce.slicing import join_bytes
 from commscope.analysis.reduce.tables import CommPlaces, CopyTotals, HostRecord, OpTotals, RankSteps, Reduction
 from commscope.analysis.reduce.unknown_kernels import unknown_kernels
 from commscope.columnar.groupby import (
@@ -106,6 +107,7 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
     own, count = places.rank_step, len(rank_steps)
     rank_steps = rank_steps.replace(
         comms=count_by(own, count),
+        join_bytes=join_bytes(graph.nodes, own[pieces.comm], count),
         program=sum_by(own, scramble(len(OPS) * ordinals(own) + comms.op), count),
         signature=sum_by(graph.nodes.rank_step, graph.nodes.signature, count),
     )

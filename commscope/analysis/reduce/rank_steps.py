@@ -59,7 +59,7 @@ def cut_rank_steps(work: Work, markers: Events, buckets: Buckets, host_record: A
         starts - work.axis.shift[timeline],
         **times,
         host_record=host_record[timeline],
-        **dict.fromkeys(("comms", "program", "signature"), np.zeros(count, np.int64)),
+        **dict.fromkeys(("comms", "join_bytes", "program", "signature"), np.zeros(count, np.int64)),
     )
     order = order_by(timeline, step == OUTSIDE, np.where(step == OUTSIDE, 0, turn))
     return rank_steps.take(order), np.argsort(order).astype(np.int32)[own]

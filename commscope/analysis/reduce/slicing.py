@@ -6,8 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commscope.analysis.reduce.tables import OUTSIDE, Reduction
-from commscope.columnar.groupby import Array, gather, max_by
+from commscope.analysis.reduce.tables import OUTSIDE, Nodes, Reduction
+from commscope.columnar.groupby import NONE, Array, count_by, gather, max_by, sum_by
+
+# At the join's peak, as measured on the graphs of simulated tables and of real traces repeated over thousands of ranks.
+_BYTES_A_NODE, _BYTES_A_LAUNCH, _BYTES_A_PIECE = 320, 100, 30
+
+
+def join_bytes(nodes: Nodes, of_pieces: Array, rank_steps: int) -> Array:
+    """By rank step. `of_pieces` is the rank step of each exposed piece."""
+    own = _BYTES_A_NODE + _BYTES_A_LAUNCH * (nodes.host_ns != NONE)
+    total: Array = sum_by(nodes.rank_step, own, rank_steps) + _BYTES_A_PIECE * count_by(of_pieces, rank_steps)
+    return total
 
 
 @dataclass(frozen=True)

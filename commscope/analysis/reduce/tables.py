@@ -86,7 +86,8 @@ class RankSteps(Columns):
     exposed_load_ns: Array  # the host-to-device part of exposed_copy_ns
     host_record: Array  # its timeline's
     comms: Array  # how many communication events it has
-    program: Array  # a hash of their operations, in order. Ranks of one role have the same
+    join_bytes: Array  # the memory that the join needs for it
+    program: Array  # a hash of the operations that it calls, in order. Ranks of one role have the same
     signature: Array  # a hash of the names of all its work
 
 

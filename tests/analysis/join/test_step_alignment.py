@@ -24,7 +24,7 @@ def test_a_rank_that_counts_its_steps_differently_is_matched_and_blamed(by, host
 @pytest.mark.parametrize("by", [2, 100])
 @pytest.mark.parametrize("steps_a_slice", [1, 4])
 def test_so_it_is_in_a_run_that_is_joined_in_slices(by, steps_a_slice, tmp_path, monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_EVENTS", 3 * steps_a_slice)
+    monkeypatch.setattr(slices, "SLICE_BYTES", 2100 * steps_a_slice)
     rows = [row | {"host": "a"} for row in renumbered(lockstep(3, 12, idle={(2, 6): 8000}), 2, by)]
     document = analyze_files(write_rows(rows, tmp_path / "events.csv"))
     assert document.stragglers.unmatched == 0 and {"sliced", "steps_aligned"} <= notes_of(document).keys()

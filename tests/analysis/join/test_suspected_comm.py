@@ -61,7 +61,7 @@ def test_a_kernel_that_ends_together_is_suspected_with_its_flag(analyze, offset)
 
 @pytest.mark.parametrize("step", range(4))
 def test_a_run_in_slices_has_the_suspects_of_every_step(analyze, monkeypatch, step):
-    monkeypatch.setattr(slices, "SLICE_EVENTS", 1)
+    monkeypatch.setattr(slices, "SLICE_BYTES", 1)
     document = analyze("acme_xgmi_exchange", only_in=step)
     assert {"sliced", "suspected_comm"} <= notes_of(document).keys()
     assert document.summary.suspected_comm_ns == 4 * 200 * US

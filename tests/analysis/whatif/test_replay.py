@@ -99,7 +99,7 @@ def test_a_late_batch_takes_back_what_earlier_steps_saved_though_they_are_replay
     rows, window = run(program, 2)
     starts = sorted({row["start_ns"] for row in rows if row["kind"] == "compute"})
     rows = [row if row["kind"] == "host" else row | {"step": bisect(starts, row["start_ns"])} for row in rows]
-    monkeypatch.setattr(*{"slices": (slices, "SLICE_EVENTS"), "parts": (graph, "_MOST_DEPTH")}[apart], 2)
+    monkeypatch.setattr(*{"slices": (slices, "SLICE_BYTES"), "parts": (graph, "_MOST_DEPTH")}[apart], 2)
     document = analyze_files(write_rows(rows, tmp_path / "events.csv"), what_if=["all_reduce=2x"])
     assert ("sliced" in notes_of(document)) == (apart == "slices")
     assert document.what_if[0].saving_ns == pytest.approx(window - run(program, 2, link=2)[1], rel=0.02)
