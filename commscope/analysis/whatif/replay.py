@@ -18,9 +18,10 @@ from commscope.analysis.whatif.graph import Edges, ReplayGraph
 from commscope.analysis.whatif.leads import final_ceilings
 from commscope.analysis.whatif.step_ends import StepEnds
 from commscope.analysis.whatif.topological_rounds import schedule
-from commscope.columnar.groupby import NONE, Array, distinct, first_by, group_ids, max_by, sum_by
+from commscope.columnar.groupby import NONE, Array, distinct, first_by, group_ids, max_by, order_by, sum_by
 
 _MOST_CELLS = 8_000_000  # vertices times the changes that are replayed at once; it bounds the memory
+_SPARSE = 0.25  # of the vertices; a change to fewer is quicker to scatter than to gather
 _AS_RECORDED = -2  # as a source: unlike NONE, it does not move with a head start
 
 
@@ -90,7 +91,7 @@ class Replay:
         self._has_ceilings = len(graph.batches) > 0 and (graph.is_cut or run.own_steps is not None)
         self._others = [self._by_round(e.target, place[e.source], e.slack_ns) for e in graph.others]
         self._host = self._by_round(graph.host.target, place[graph.host.source], graph.host.slack_ns)
-        self._host_rows = np.argsort(place[graph.host.target])
+        self._host_rows = order_by(place[graph.host.target])
 
         timeline = run.tables.rank_steps.timeline[nodes.rank_step]
         first = first_by(timeline, len(run.numbering.timelines))
@@ -110,8 +111,9 @@ class Replay:
         self._steps = StepEnds.of(run, graph, place)
 
     def _by_round(self, vertices: Array, keys: Array, ns: Array) -> list[_Round]:
-        rows = np.argsort(self._place[vertices])
-        places, keys, ns = self._place[vertices[rows]], keys[rows], ns[rows, None]
+        places = self._place[vertices]
+        rows = order_by(places)
+        places, keys, ns = places[rows], keys[rows], ns[rows, None]
         bounds = np.searchsorted(places, self._bounds).tolist()
         return [(places[a:b], keys[a:b], ns[a:b], slice(a, b)) if a < b else None for a, b in pairwise(bounds)]
 
@@ -150,7 +152,14 @@ class Replay:
         return -max_by(finish, lead + shifts[places], self._parts)[self._finishes]
 
     def _stacked(self, columns: Sequence[Array]) -> Array:
-        return np.stack([column[self._order] for column in columns], axis=1)
+        stacked = np.zeros((len(self._order), len(columns)), columns[0].dtype)
+        for index, column in enumerate(columns):
+            if np.count_nonzero(changed := column != 0) > _SPARSE * len(column):
+                stacked[:, index] = column[self._order]
+            else:
+                rows = np.flatnonzero(changed)
+                stacked[self._place[rows], index] = column[rows]
+        return stacked
 
     def _since_last_wait(self, host_longer: Array) -> Array:
         total = np.concatenate([[0], np.cumsum(host_longer, dtype=float)])
