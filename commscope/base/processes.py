@@ -21,6 +21,7 @@ Value = TypeVar("Value")
 _ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU")
 _CAN_FORK = sys.platform == "linux"
 _inherited: list[Callable[[], Any]] = []  # in a fork: what it was given without pickling
+_for_a_wait: list[Callable[[], object]] = []
 
 
 def usable_cores() -> int:
@@ -78,7 +79,21 @@ def run_in_processes(function: Callable[[Item], Value], items: Sequence[Item], j
         yield from map(function, items)
         return
     with _pool(jobs) as pool:
-        yield from pool.map(function, items)
+        values = pool.map(function, items)
+        while _for_a_wait:
+            _for_a_wait.pop()()
+        yield from values
+
+
+@contextmanager
+def while_waiting(prepare: Callable[[], object]) -> Iterator[None]:
+    """Calls it if this process comes to wait for workers. It must only load what is later loaded anyway."""
+    _for_a_wait.append(prepare)
+    try:
+        yield
+    finally:
+        if prepare in _for_a_wait:
+            _for_a_wait.remove(prepare)
 
 
 @contextmanager

@@ -122,6 +122,10 @@ _DTYPES = {name: np.dtype(column.dtype) for name, column in {"timeline": _INT32,
 WORDS = {name: column.words for name, column in COLUMNS.items() if column.words}
 TEXT_COLUMNS = tuple(name for name, column in COLUMNS.items() if column.type == "string" and not column.words)
 NUMBER_COLUMNS = tuple(name for name, column in COLUMNS.items() if column.type != "string")
+DETAIL_COLUMNS = (  # all that evidence and timelines need
+    *("timeline", "name", "kind", "start_ns", "duration_ns", "stream", "rule"),
+    *("op", "bytes", "thread", "launch_ns", "launch_duration_ns"),
+)
 TIME_COLUMNS = tuple(name for name in NUMBER_COLUMNS if name.endswith("_ns"))
 INSTANT_COLUMNS = tuple(name for name in TIME_COLUMNS if not name.endswith("duration_ns"))
 

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from commscope.analysis.assemble import Context, SliceResult, analyze_slice
-from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.rank_numbering import RankNumbering, number_ranks, windows_of
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.reduce.per_source import reduce_events
 from commscope.analysis.reduce.tables import OUTSIDE, Reduction
 from commscope.base.errors import CommscopeError
-from commscope.base.memory import available_bytes, release_freed_memory
+from commscope.base.memory import available_bytes
 from commscope.columnar.groupby import Array, group_ids, sum_by
 from commscope.model.events import Events
 from commscope.model.trace import Header
@@ -117,8 +115,3 @@ def slices_at_once(plan: Sequence[Slice], run: RunTables, jobs: int) -> int:
             flags.append("--steps with one step")
         advice = f"give {' and '.join(flags or ['fewer --steps'])}, or --scheduler with workers that have that much"
     raise CommscopeError(f"joining this run needs about {size(need)}, and {size(int(available))} is free; {advice}")
-
-
-def join_slice(layout: Layout, context: Context, own_steps: Array, reductions: list[Reduction]) -> SliceResult:
-    release_freed_memory()  # of this process's last slice
-    return analyze_slice(MatchedJob.of(layout.join(reductions, own_steps)), context)

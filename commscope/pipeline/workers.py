@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from commscope.analysis.detail.evidence import DETAIL_COLUMNS
 from commscope.analysis.join.rank_numbering import Window, windows_of
 from commscope.analysis.reduce.per_source import reduce_events, reduce_in_batches
 from commscope.analysis.reduce.slicing import Sliceable
@@ -17,7 +16,7 @@ from commscope.analysis.reduce.tables import Reduction
 from commscope.base.errors import CommscopeError, InputError
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
-from commscope.model.events import Events, rows_touching
+from commscope.model.events import DETAIL_COLUMNS, Events, rows_touching
 from commscope.model.trace import Header, Trace
 from commscope.options.read_options import ReadOptions
 from commscope.options.selection import Selection

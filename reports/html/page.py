@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,8 @@ def render_page(page: Page) -> str:
         specs[sort].append(spec)
         return len(specs[sort]) - 1
 
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_finalize, optimized=False
-    )
-    template = environment.from_string(_asset("page.j2"))
     styles = Markup(_asset("report.css") + _asset("explore.css") + colour_classes())
-    body = template.render(page=page, register=register, affected=affected, styles=styles, version=__version__)
+    body = _template().render(page=page, register=register, affected=affected, styles=styles, version=__version__)
     own = [
         "words.js",
         "controls.js",
@@ -52,6 +49,20 @@ def render_page(page: Page) -> str:
     )
 
 
+def load_assets() -> None:
+    """What is slow to load and the same for every page."""
+    _template()
+    _plotly()
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_finalize, optimized=False
+    )
+    return environment.from_string(_asset("page.j2"))
+
+
 def _json(value: object) -> str:
     """With no "<", nothing in the data can end its element."""
     return msgspec.json.encode(value).decode().replace("<", "\\u003c")
@@ -66,6 +77,7 @@ def _asset(name: str) -> str:
     return (_FOLDER / name).read_text(encoding="utf-8")
 
 
+@cache
 def _plotly() -> str:
     """With plain line ends, as a browser hashes a script."""
     from plotly.offline import get_plotlyjs

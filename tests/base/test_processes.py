@@ -9,9 +9,17 @@ import time
 import pytest
 
 from commscope.base.errors import CommscopeError
-from commscope.base.processes import in_background
+from commscope.base.processes import in_background, run_in_processes, while_waiting
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+
+
+@pytest.mark.parametrize(("jobs", "expected"), [(1, []), (2, ["loaded"])])
+def test_what_can_be_loaded_early_is_loaded_once_and_only_beside_workers(jobs, expected):
+    calls = []
+    with while_waiting(lambda: calls.append("loaded")):
+        assert [list(run_in_processes(abs, [-1, -2], jobs)) for _ in range(2)] == [[1, 2]] * 2
+    assert list(run_in_processes(abs, [-1, -2], 2)) == [1, 2] and calls == expected
 
 
 def test_with_one_job_the_work_stays_in_this_process():

@@ -34,11 +34,7 @@ from commscope.result.schema import CauseName, Evidence
 from commscope.result.units import shorten
 
 Detail = Callable[[Array, Array, Array], Events]
-"""Given timelines, and for each a start and an end: their events between those times, with only these columns."""
-DETAIL_COLUMNS = (
-    *("timeline", "name", "kind", "start_ns", "duration_ns", "stream", "rule"),
-    *("op", "bytes", "thread", "launch_ns", "launch_duration_ns"),
-)
+"""Given timelines, and for each a start and an end: their events between those times, with only the DETAIL_COLUMNS."""
 
 _MOST_STEPS = 8  # bounds the events that are fetched for one culprit
 _MOST_ITEMS = 3  # as many as a reader will check

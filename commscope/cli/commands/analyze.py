@@ -1,8 +1,11 @@
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import click
 
 from commscope.base.labels import parse_labels
+from commscope.base.processes import while_waiting
 from commscope.cli import shared
 
 DEFAULT_REPORT = "commscope-report.html"
@@ -43,12 +46,20 @@ def command(
     analyze_and_show(paths, json_path, html_path, **options)
 
 
+def _load_reports(with_html: bool) -> None:
+    import_module("commscope.reports.terminal.summary")
+    if with_html:
+        from commscope.reports.html.page import load_assets
+
+        load_assets()
+
+
 def analyze_and_show(paths: tuple[str, ...], json_path: str | None, html_path: str | None, **options: Any) -> None:
     from commscope.pipeline.analyze import analyze_paths
 
     labels = parse_labels(options.pop("labels", ()))
     request = shared.make_request(**options)
-    with shared.progress_bar() as progress:
+    with shared.progress_bar() as progress, while_waiting(partial(_load_reports, bool(html_path))):
         analysis = analyze_paths(paths, request, progress, outputs=(json_path, html_path))
     analysis.document.run.labels.update(labels)
     if json_path:

@@ -9,7 +9,6 @@ from functools import cache, partial
 import numpy as np
 
 from commscope.analysis.detail.calls import describe_calls
-from commscope.analysis.detail.evidence import DETAIL_COLUMNS
 from commscope.analysis.detail.postmortem import WAITED_SHARE
 from commscope.analysis.detail.timelines.bars import call_bars, host_bars, work_bars
 from commscope.analysis.detail.timelines.idle_stacks import IdleView, idle_tree
@@ -33,7 +32,7 @@ from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.device_work import without_early_starts
 from commscope.analysis.reduce.host.activity import Activity
 from commscope.columnar.groupby import NONE, Array, count_by, distinct, max_by
-from commscope.model.events import Events
+from commscope.model.events import DETAIL_COLUMNS, Events
 from commscope.model.vocabulary import COMM, COPY, HOST, STEP
 from commscope.result.schema import Culprit
 from commscope.result.timelines import (
