@@ -22,10 +22,11 @@ def delay_ns(document: Document) -> int:
 
 
 def host_sets_pace(document: Document, saving_ns: int) -> bool:
-    """Whether a faster host would save more than some change that saves little."""
+    """Whether a faster host would save more than some change that saves little, or is behind most of the exposure."""
     waits = document.why_idle.host_ns if document.why_idle else 0
     faster = next((row.saving_ns for row in document.what_if if row.scenario == "host=2x"), None)
-    return max(faster or 0, waits) > saving_ns
+    unlaunched = (document.why_exposed and document.why_exposed.host_busy_ns) or 0
+    return max(faster or 0, waits) > saving_ns or 2 * unlaunched > (document.summary.exposed_comm_ns or 0)
 
 
 def joint_saving_ns(document: Document) -> int | None:

@@ -2,6 +2,8 @@ import pytest
 
 from commscope.analysis.findings.ranking import findings
 from commscope.result.schema import Advice, Document, Hang, Site, Summary
+from tests.lockstep import lockstep
+from tests.timelines import US, analyze_rows, host
 
 
 @pytest.mark.parametrize(
@@ -27,3 +29,13 @@ def test_exposure_is_offered_what_sets_the_pace_but_no_cure_for_bubbles(answers,
     )
     (finding,) = findings(document)
     assert finding.next_step.startswith("Turn the knob") == is_offered
+
+
+def test_a_fix_that_the_launches_would_swallow_says_so():
+    """Each kernel is launched 20 µs before it starts, and the host never waits. So no kernel could start earlier."""
+    rows = lockstep(extra={(1, step): 3000 for step in range(10)})
+    rows = [row | {"launch_ns": row["start_ns"] - 20 * US} for row in rows]
+    rows += [
+        host("cudaLaunchKernel", row["launch_ns"] / US, row["launch_ns"] / US + 1, row["timeline"]) for row in rows
+    ]
+    assert analyze_rows(rows).findings[0].message.endswith("since the hosts would then set the pace.")
