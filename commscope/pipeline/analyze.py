@@ -17,9 +17,9 @@ from commscope.model.reference import Curve
 from commscope.options.request import PathLike, Progress, Request
 from commscope.parsers.discover import discover
 from commscope.pipeline.read_source import judge_refusals
-from commscope.pipeline.reading import Reading, plan_reading
 from commscope.pipeline.references import read_references, split_reference
-from commscope.pipeline.workers import Task
+from commscope.pipeline.workers.reading import Reading, plan_reading
+from commscope.pipeline.workers.tasks import Task
 from commscope.result.report_data import Analysis
 
 if TYPE_CHECKING:

@@ -19,12 +19,12 @@ from commscope.columnar.groupby import Array
 from commscope.model.reference import Curve
 from commscope.options.request import Request
 from commscope.pipeline import slices
-from commscope.pipeline.detail import SecondPass
-from commscope.pipeline.local import Workers
 from commscope.pipeline.provenance import merged_labels, recorded_at
-from commscope.pipeline.reading import Reading
 from commscope.pipeline.slices import Layout, plan_slices, slices_at_once
-from commscope.pipeline.workers import Read, Task
+from commscope.pipeline.workers.local import Workers
+from commscope.pipeline.workers.reading import Reading
+from commscope.pipeline.workers.second_pass import SecondPass
+from commscope.pipeline.workers.tasks import Read, Task
 from commscope.result.report_data import Analysis
 from commscope.result.schema import RunInfo
 

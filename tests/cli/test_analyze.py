@@ -120,7 +120,7 @@ def test_the_progress_bar_shows_on_a_terminal(samples):
 STUCK_WORKERS = """
 import os, pathlib, sys, time
 from commscope import cli
-from commscope.pipeline import local, reading
+from commscope.pipeline.workers import local, reading
 def stuck(batch):
     pathlib.Path(f"{os.getpid()}.pid").touch()
     time.sleep(60)

@@ -123,7 +123,7 @@ def test_names_that_are_not_utf8(tmp_path):
 SPILLING_WORKERS = """
 import tempfile, time
 from commscope import cli
-from commscope.pipeline import local, reading
+from commscope.pipeline.workers import local, reading
 def stuck(batch):
     tempfile.mkstemp(".spill", dir=batch.spill_folder)
     tempfile.mkstemp(".spill")

@@ -12,9 +12,9 @@ from commscope.columnar.groupby import Array
 from commscope.options.request import Request
 from commscope.parsers.io.sources import File
 from commscope.pipeline import slices
-from commscope.pipeline.local import LocalWorkers, Workers
 from commscope.pipeline.slices import Layout
-from commscope.pipeline.workers import Batch, Read, ReducedBatch, Task
+from commscope.pipeline.workers.local import LocalWorkers, Workers
+from commscope.pipeline.workers.tasks import Batch, Read, ReducedBatch, Task
 
 _FEW_SOURCES = 16  # so many small ones are read before a pool would have started
 _MANY_SOURCES = 64  # so many keep every core busy, however unequal they are
@@ -33,7 +33,7 @@ def plan_reading(
     small = total < _LEAST_BYTES_FOR_PROCESSES and len(tasks) <= _FEW_SOURCES
     hired: AbstractContextManager[Workers]
     if request.scheduler:
-        from commscope.pipeline.dask_cluster import cluster
+        from commscope.pipeline.workers.dask_cluster import cluster
 
         tasks = [dataclasses.replace(task, source=task.source.absolute(), options=one_core) for task in tasks]
         return [Batch(own) for own in _batched(tasks, sizes)], cluster(request.scheduler)

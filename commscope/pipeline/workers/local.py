@@ -15,7 +15,7 @@ from commscope.base.errors import CommscopeError
 from commscope.base.processes import run_in_processes
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
-from commscope.pipeline.workers import Batch, ReducedBatch, reduce_batch
+from commscope.pipeline.workers.tasks import Batch, ReducedBatch, reduce_batch
 
 SliceJob = tuple[Callable[[list[Reduction]], Any], Sequence[Array]]
 """What to do with a slice, and for each batch the rank steps that are in it."""

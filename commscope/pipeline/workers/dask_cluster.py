@@ -14,8 +14,8 @@ from commscope.analysis.reduce.tables import Reduction
 from commscope.base.errors import CommscopeError
 from commscope.base.version import __version__
 from commscope.columnar.groupby import Array
-from commscope.pipeline.local import SliceJob, Workers
-from commscope.pipeline.workers import Batch, Fetch, ReducedBatch, reduce_batch
+from commscope.pipeline.workers.local import SliceJob, Workers
+from commscope.pipeline.workers.tasks import Batch, Fetch, ReducedBatch, reduce_batch
 
 CONNECT_TIMEOUT_S = 10  # a scheduler that is up answers at once
 WORKER_TIMEOUT_S = 60  # long enough for a killed worker to be restarted

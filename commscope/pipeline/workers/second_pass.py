@@ -9,7 +9,7 @@ import numpy as np
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
 from commscope.model.events import Events
-from commscope.pipeline.workers import Fetch, Mapper, Task, fetch_events
+from commscope.pipeline.workers.tasks import Fetch, Mapper, Task, fetch_events
 
 
 @dataclass(frozen=True)

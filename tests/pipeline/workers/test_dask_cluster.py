@@ -13,8 +13,9 @@ from distributed import Client
 from commscope.base.errors import CommscopeError
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.io.sources import File, Source
-from commscope.pipeline import dask_cluster, slices
-from commscope.pipeline.workers import Batch, Task
+from commscope.pipeline import slices
+from commscope.pipeline.workers import dask_cluster
+from commscope.pipeline.workers.tasks import Batch, Task
 from sample_traces.simulator import Job, SlowDevice, simulate
 from tests.timelines import analyze_files
 
