@@ -1,7 +1,5 @@
 """A run that is joined a few steps at a time, beside the same run joined whole and the faults planted in it."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -104,17 +102,30 @@ def test_the_table_of_collectives_has_every_slice(tmp_path, monkeypatch):
     assert sorted(sliced[columns].values.tolist()) == sorted(whole[columns].values.tolist())
 
 
-@pytest.mark.parametrize(("slice_bytes", "free"), [(1, 40_000), (SLICE_BYTES, 40_000), (SLICE_BYTES, 100_000)])
-def test_a_run_that_does_not_fit_in_memory_is_refused_with_advice_that_works(slice_bytes, free, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("slice_bytes", "free", "advice", "followed", "ranks"),
+    [
+        (1, 40_000, "--ranks with at most 4 ranks", {"ranks": "0-3"}, 4),
+        (
+            SLICE_BYTES,
+            40_000,
+            "--ranks with at most 4 ranks and --steps with one step",
+            {"ranks": "0-3", "steps": "3"},
+            4,
+        ),
+        (SLICE_BYTES, 100_000, "--steps with one step", {"steps": "3"}, 8),
+    ],
+)
+def test_a_run_that_does_not_fit_in_memory_is_refused_with_advice_that_works(
+    slice_bytes, free, advice, followed, ranks, tmp_path, monkeypatch
+):
+    """A step of the 8 ranks needs about 66 kB."""
     for name, value in {"SLICE_BYTES": slice_bytes, "_BASE_BYTES": 0, "_BYTES_A_RANK": 0}.items():
         monkeypatch.setattr(slices, name, value)
     monkeypatch.setattr(slices, "available_bytes", lambda: free)
-    with pytest.raises(CommscopeError, match=r"needs about .* is free; give --") as refusal:
+    with pytest.raises(CommscopeError, match=f"needs about .* is free; give {advice}, or --scheduler"):
         analyze_files(written("slow device", tmp_path))
-    advice = str(refusal.value)
-    ranks = int(most[1]) if (most := re.search(r"--ranks with at most (\d+)", advice)) else 8
-    steps = {"steps": "3"} if "--steps with one step" in advice else {}
-    assert len(analyze_files(tmp_path, ranks=f"0-{ranks - 1}", **steps).ranks) == ranks >= 4
+    assert len(analyze_files(tmp_path, **followed).ranks) == ranks
 
 
 def test_a_run_with_much_work_around_few_collectives_is_sliced_too(tmp_path, monkeypatch):
