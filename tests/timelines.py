@@ -60,7 +60,7 @@ def analyze_rows(rows, groups=None, hosts=None, world_size=None, **options):
 
 def write_rows(rows, path):
     """As an event table."""
-    with path.open("w", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         columns = sorted({name for row in rows for name in row})
         writer = csv.DictWriter(file, columns)
         writer.writerow({name: "rank" if name == "timeline" else name for name in columns})

@@ -1,10 +1,8 @@
 """Jobs whose timelines can be worked out on paper. Times are in microseconds."""
 
-import csv
-
 from commscope.options.request import Request
 from commscope.pipeline.analyze import analyze_paths
-from tests.timelines import comm, compute, host
+from tests.timelines import comm, compute, host, write_rows
 
 BEFORE = "std::enable_if<(8)>(0), void>::type cutlass::gemm<float>(Params)"
 COLLECTIVE = "ncclDevKernel_AllReduce_Sum_f32(ncclDevComm*)"
@@ -38,11 +36,4 @@ def training(stall=0, load=3000, span="load_batch", after=AFTER):
 
 def analysis_of(rows, folder):
     """The result with its timelines, by way of an event table."""
-    rows = [{"rank": row["timeline"], **row} for row in rows]
-    with (folder / "events.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(
-            file, sorted({name for row in rows for name in row} - {"timeline"}), extrasaction="ignore"
-        )
-        writer.writeheader()
-        writer.writerows(rows)
-    return analyze_paths([folder / "events.csv"], Request.of(jobs=1))
+    return analyze_paths([write_rows(rows, folder / "events.csv")], Request.of(jobs=1))
