@@ -53,18 +53,19 @@ def _join(
 ) -> tuple[RunTables, SliceResult, Context]:
     """In this process if the run is small, and otherwise in slices, wherever the workers are."""
     detail = partial(SecondPass, layout.numbering.places, [(task, own.events) for task, own in read.sources])
-
-    def in_slices(outline: RunTables) -> tuple[tuple[list[SliceResult], Context], Fit]:
-        plan = plan_slices(outline, layout, read.timelines)
-        context = Context(request, detail(), curves, time_steps(outline, StepWaits.unknown(outline)))
-        join = partial(_join_slice, dataclasses.replace(layout, aligned_steps=outline.aligned_steps), context)
-        jobs = [(partial(join, each.own_steps), each.rank_steps) for each in plan]
-        results = list(workers.join(read.stored, jobs, partial(slices_at_once, plan, outline, request.read.jobs)))
-        return (results, context), Fit.added([each.fit for each in typical_first(results, context) if each.fit])
-
     if read.join_bytes > slices.SLICE_BYTES:
         outline = layout.join(workers.outlines(read.stored))
-        if len(plan := plan_slices(outline, layout, read.timelines)) > 1:
+        plan = plan_slices(outline, layout, read.timelines)
+
+        def in_slices(run: RunTables) -> tuple[tuple[list[SliceResult], Context], Fit]:
+            own = plan if run.aligned_steps is None else plan_slices(run, layout, read.timelines)
+            context = Context(request, detail(), curves, time_steps(run, StepWaits.unknown(run)))
+            join = partial(_join_slice, dataclasses.replace(layout, aligned_steps=run.aligned_steps), context)
+            jobs = [(partial(join, each.own_steps), each.rank_steps) for each in own]
+            results = list(workers.join(read.stored, jobs, partial(slices_at_once, own, run, request.read.jobs)))
+            return (results, context), Fit.added([each.fit for each in typical_first(results, context) if each.fit])
+
+        if len(plan) > 1:
             outline, (results, context) = with_steps_aligned(outline, in_slices)
             return outline, merge_slices(results, outline, context), context
         slices_at_once(plan, outline, 1)

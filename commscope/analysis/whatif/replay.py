@@ -57,8 +57,8 @@ class Saving:
     ceiling_ns: float = np.inf  # of `window_ns`, with whatever earlier slices of the run saved
 
     def beyond(self, other: Saving) -> Saving:
-        window_ns, ceiling_ns = (ns - other.window_ns for ns in (self.window_ns, self.ceiling_ns))
-        return Saving(int(window_ns), self.step_ns - other.step_ns, self.is_cut, ceiling_ns)
+        window_ns, step_ns = self.window_ns - other.window_ns, self.step_ns - other.step_ns
+        return Saving(window_ns, step_ns, self.is_cut, self.ceiling_ns - other.window_ns)
 
 
 class Replay:
@@ -88,13 +88,11 @@ class Replay:
         self._members = self._by_round(members, graph.collective[members], graph.early_ns[members])
         self._after, self._slack = place[graph.after[self._order]], graph.slack_ns[self._order, None]
         self._after[place[graph.batches]] = _AS_RECORDED
-        self._has_ceilings = len(graph.batches) > 0 and (graph.is_cut or run.own_steps is not None)
         self._others = [self._by_round(e.target, place[e.source], e.slack_ns) for e in graph.others]
         self._host = self._by_round(graph.host.target, place[graph.host.source], graph.host.slack_ns)
         self._host_rows = order_by(place[graph.host.target])
 
-        timeline = run.tables.rank_steps.timeline[nodes.rank_step]
-        first = first_by(timeline, len(run.numbering.timelines))
+        first = first_by(run.tables.rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines))
         self._first = first[(first >= 0) & run.by_timeline.has_exposure & (run.own_steps is None or run.own_steps[0])]
         # A part can end only with a node that no later node of its own is sure to wait for.
         after, part, ends = graph.after[: len(nodes)], graph.part, graph.end_ns
@@ -107,7 +105,10 @@ class Replay:
         self._last = place[rows], finish, ends[rows] - max_by(finish, ends[rows], finishes)[finish]
         parts = distinct(part[rows])
         self._finishes = graph.finish[parts]
-        self._timelines = group_ids(max_by(part[rows], timeline[rows], finishes)[parts])
+        self._timelines: tuple[Array, int] | None = None  # of the parts, if a data loader may set them a ceiling
+        if len(graph.batches) and (graph.is_cut or run.own_steps is not None):
+            timeline = run.tables.rank_steps.timeline[nodes.rank_step[rows]]
+            self._timelines = group_ids(max_by(part[rows], timeline, finishes)[parts])
         self._steps = StepEnds.of(run, graph, place)
 
     def _by_round(self, vertices: Array, keys: Array, ns: Array) -> list[_Round]:
@@ -130,7 +131,7 @@ class Replay:
             host = np.stack([self._since_last_wait(change.host_longer) for change in made], axis=1)
             del made
             ends, starts = self._shifts(longer, later, host, freed, alone)
-            ahead = self._shifts(longer, later, host, freed, alone, np.inf)[0] if self._has_ceilings else None
+            ahead = self._shifts(longer, later, host, freed, alone, np.inf)[0] if self._timelines else None
             savings += (
                 self._saving(ends[:, column], start, None if ahead is None else ahead[:, column])
                 for column, start in enumerate(starts.sum(axis=0))
@@ -139,7 +140,7 @@ class Replay:
 
     def _saving(self, shifts: Array, start_ns: float, after_head_start: Array | None) -> Saving:
         saved, ceiling = self._saved_by_part(shifts), np.inf
-        if after_head_start is not None:
+        if self._timelines and after_head_start is not None:
             timeline, count = self._timelines
             ceilings = final_ceilings(timeline, saved, self._saved_by_part(after_head_start), count)
             saved, ceiling = np.minimum(sum_by(timeline, saved, count), ceilings), start_ns + ceilings.sum()
