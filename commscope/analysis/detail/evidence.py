@@ -41,6 +41,7 @@ _MOST_ITEMS = 3  # as many as a reader will check
 _NAME_LENGTH = 200  # templated kernel names run to thousands of characters
 _MINOR_STEP = 0.1  # of the costliest step; a lesser one would dilute the evidence
 _MINOR_ITEM = 0.05  # likewise, of the largest excess
+_LEAST_RATIO = 1.03  # of a time to its reference; the same kernels differ by less between healthy ranks
 _LEAST_SPAN_EXCESS = 0.25  # of a span's time; one that is about as long on the peer explains nothing
 _LEAST_RECALL = 0.2  # of the idling, that a span must cover
 _LEAST_PRECISION = 0.3  # of the span, that must be idling; a wrapper around the whole step has less
@@ -155,6 +156,12 @@ def transfer_evidence(job: MatchedJob, blame: Blame, delays: Delays) -> list[Evi
 
 
 def find_evidence(query: EvidenceQuery, step_events: StepEvents) -> list[Evidence]:
+    """Only what took clearly longer than it does where it is compared."""
+    found = _longest(query, step_events)
+    return [item for item in found if item.time_ns > _LEAST_RATIO * (item.reference_ns or 0)]
+
+
+def _longest(query: EvidenceQuery, step_events: StepEvents) -> list[Evidence]:
     own, usual = step_events.during_all(query.rank_steps), step_events.during_all(query.references)
     if query.cause == "device":
         return [_queued_work(query, own, usual)]
