@@ -1,10 +1,10 @@
 """Builds a small run in a few lines, and analyzes it. Times are in microseconds."""
 
 import csv
+from functools import partial
 
-from commscope.analysis.assemble import Context, analyze_slice
+from commscope.analysis.assemble import Context
 from commscope.analysis.conclude import conclude
-from commscope.analysis.join.matched_job import MatchedJob
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE
 from commscope.model.events import TEXT_COLUMNS, WORDS, Events
@@ -12,6 +12,7 @@ from commscope.model.step_markers import assign_steps
 from commscope.model.trace import Group, Header, Timeline
 from commscope.options.request import Request
 from commscope.pipeline.analyze import analyze_paths
+from commscope.pipeline.joining import in_memory, whole_run
 from commscope.pipeline.slices import run_of
 from commscope.result.schema import RunInfo
 
@@ -54,8 +55,8 @@ def analyze_rows(rows, groups=None, hosts=None, world_size=None, **options):
     timelines = [Timeline(rank, host=hosts and hosts[rank]) for rank in range(count)]
     listed = [Group(name, tuple(ranks)) for name, ranks in (groups or {}).items()]
     header = Header("test", timelines, world_size, listed, notes=notes)
-    job, context = MatchedJob.of(run_of(header, events, request)), Context(request, lambda *_: events)
-    return conclude(analyze_slice(job, context), job.run, context, RunInfo(), []).document
+    whole = whole_run(run_of(header, events, request), partial(in_memory, ()))
+    return conclude(whole, Context(request, lambda *_: events), RunInfo(), []).document
 
 
 def write_rows(rows, path):

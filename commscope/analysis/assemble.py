@@ -1,174 +1,216 @@
-"""Runs the cross-rank analyses in order, on a whole run or on a slice of its steps."""
+"""What compares steps is decided here, once: the culprits, the advice to try, and the steps to explain."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from dataclasses import replace as changed
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
-from commscope.analysis.advice.advise import advise, changes_of, propose
+from commscope.analysis.advice.advise import Candidate, advise, propose
 from commscope.analysis.advice.proposal import Situation
-from commscope.analysis.blame.describe import common_ground
-from commscope.analysis.blame.hidden_barriers import with_hidden_barriers
-from commscope.analysis.blame.local_excess import compare_with_peers
-from commscope.analysis.blame.select_culprits import Named, Observations, assign_blame, with_hot_experts
-from commscope.analysis.detail.calls import every_call
+from commscope.analysis.blame.observe import Norms, Observations, observe
+from commscope.analysis.blame.select_culprits import Named, name_culprits
+from commscope.analysis.detail.cases import Case
 from commscope.analysis.detail.evidence import Detail
-from commscope.analysis.detail.explain import explain
-from commscope.analysis.detail.postmortem import choose_steps, draft_postmortem
-from commscope.analysis.diagnoses.copies import copy_rows, diagnose_serving
-from commscope.analysis.diagnoses.experts import diagnose_experts
-from commscope.analysis.diagnoses.hang import find_hang_in_trace
-from commscope.analysis.diagnoses.reference import Comparison, add_reference
+from commscope.analysis.detail.inquiry import MOST_CULPRITS, Answers, Inquiry
+from commscope.analysis.detail.postmortem import choose_steps, draft_postmortem, with_verdict
+from commscope.analysis.diagnoses.experts import imbalance_cost_ns
+from commscope.analysis.diagnoses.reference import at_benchmark_speed
+from commscope.analysis.diagnoses.slow_routes import Routes
 from commscope.analysis.diagnoses.topology import diagnose_topology
-from commscope.analysis.join.matched_job import MatchedJob
-from commscope.analysis.join.step_alignment import Fit
-from commscope.analysis.join.suspected_comm import Suspect
-from commscope.analysis.metrics import delay_percentiles, totals, traffic
-from commscope.analysis.metrics.idling import overlap_cost, why_idle
-from commscope.analysis.metrics.sites import Sites, site_rows
-from commscope.analysis.metrics.slow_steps import StepTimes, StepWaits, time_steps
-from commscope.analysis.whatif.graph import HostBound, host_bound
-from commscope.analysis.whatif.replay import Saving
+from commscope.analysis.findings.stakes import BALANCED, Blamed, Costs
+from commscope.analysis.join.run_tables import ratio
+from commscope.analysis.joined_slice import JoinedSlice
+from commscope.analysis.metrics.basis import Basis
+from commscope.analysis.reduce.tables import WaitKind
+from commscope.analysis.whatif.changes import Changes, Recipe
+from commscope.analysis.whatif.replay import Replayed
 from commscope.analysis.whatif.savings import Savings
-from commscope.columnar.groupby import Array
-from commscope.model.codes import NoteCode
-from commscope.model.notes import Note, noted
+from commscope.analysis.whatif.scenarios import LEVEL, REFERENCE, Scenarios
+from commscope.analysis.whole_run import WholeRun
+from commscope.base.processes import in_background
+from commscope.columnar.groupby import sum_by
+from commscope.columnar.merging import merged
 from commscope.model.reference import Curve
 from commscope.options.request import Request
-from commscope.result.calls import Calls
-from commscope.result.schema import Culprit, Document, Stragglers
+from commscope.result.phase_names import is_judged
+from commscope.result.schema import Culprit, Document
 from commscope.result.timelines import Timelines
 
-_BARRIER = "Ranks sat idle until a peer caught up. That was taken for a barrier which the trace does not record."
+_LEAST_NODES_TO_FORK = 5000  # fewer are replayed before a fork would have started
 
 
 @dataclass(frozen=True)
 class Context:
-    """What every slice of a run is told."""
-
     request: Request
     detail: Detail
     curves: Sequence[Curve] = ()
-    times: StepTimes | None = None  # as far as the run's totals tell them, if it is in slices
     jobs: int = 1  # the processes that one slice may use
-
-    @property
-    def typical_step(self) -> int:
-        """Of the steps that most others are compared with."""
-        assert self.times
-        known = self.times.typical[self.times.typical >= 0]
-        return int(np.argmax(np.bincount(known))) if len(known) else 0
 
 
 @dataclass(frozen=True)
-class SliceResult:
-    """Of a few steps, or of the whole run. It holds nothing by event, except `calls` and the delays."""
-
-    document: Document  # without what `conclude` adds
-    own_steps: Array
-    times: StepTimes
-    waits: StepWaits
-    tails: delay_percentiles.Tails
-    observations: Observations | None
-    named: Named | None
-    culprits: dict[int, Culprit]  # by origin
-    savings: dict[str, Saving]  # by scenario
-    host_bound: HostBound
-    fit: Fit | None  # of a slice
-    suspects: Sequence[Suspect]
-    notes: Sequence[Note]
-    refusals: dict[str, str]
-    timelines: Timelines
-    calls: Callable[[], Calls] | None
+class _Seen:
+    observations: Observations
+    routes: Routes
 
 
-def analyze_slice(job: MatchedJob, context: Context) -> SliceResult:
-    run, request, detail, curves = job.run, context.request, context.detail, context.curves
-    fit = None if run.own_steps is None else Fit.of(run, job.matching)
-    waits, joined = StepWaits.of(job), run.joined_steps[:-1]
-    times = changed(context.times, joined=joined) if context.times else time_steps(run, waits)
-    ops, by_step = traffic.op_rows(job), traffic.step_traffic(job)
-    blame, barriers = None, 0
-    if len(run.ranks) > 1 and len(run.tables.comms):
-        peer_excess, slow_devices = compare_with_peers(job, times)
-        job, barriers = with_hidden_barriers(job, peer_excess)
-        peer_excess = compare_with_peers(job, times)[0] if barriers else peer_excess
-        blame = assign_blame(job, peer_excess, slow_devices, times)
-        blame = blame if job.any_matched or blame.inferred_steps else None
-    steps = totals.step_rows(job)
-    summary = totals.summary(job, steps)
-    experts = diagnose_experts(job, summary, ops)
-    blame = with_hot_experts(job, blame, experts.hot_ranks) if blame and experts else blame
+def _observe(norms: Norms, hot: Sequence[int], joined: JoinedSlice) -> _Seen | None:
+    """The second pass over a slice."""
+    if not (blame := joined.blame(norms)):
+        return None
+    return _Seen(observe(joined.job, blame, norms, hot, joined.number), Routes.of(joined.job, blame.transfers))
 
-    # Which steps are the run's worst is known only after the merge, so every slice explains its own.
-    step_indexes = choose_steps(run, times, request.explain_step, joined)
-    drafts = [draft_postmortem(job, blame, steps, by_step, times, step_index) for step_index in step_indexes]
-    sites = Sites.of(job)
-    what_if = Savings(job, blame, sites)
-    scenarios = list(dict.fromkeys([*request.what_if, *what_if.default_scenarios(ops[0].op if ops else None)]))
-    situation = Situation(what_if, why_idle(run, summary.idle_ns), experts)
-    hang, reference = find_hang_in_trace(job), Comparison.of(job, curves) if curves else None
-    is_typical = not context.times or bool(joined[context.typical_step])
-    candidates = propose(situation) if is_typical else []
-    also = changes_of(candidates)
-    if reference and reference.curves:
-        also["reference"] = partial(what_if.changes.longer_transfers, reference.change_ns)
-    draws = is_typical or bool(joined[choose_steps(run, times, request.explain_step)[:1]].any())
-    explanations = explain(what_if, times, drafts, scenarios, detail, also, draws, context.jobs)
-    by_site, why_exposed = site_rows(job, sites, summary.exposed_comm_ns)
 
-    document = Document(
-        summary=summary,
-        why_exposed=why_exposed,
-        why_idle=situation.why_idle,
-        advice=advise(situation, candidates, explanations.savings),
-        sites=by_site,
-        overlap_cost=overlap_cost(run),
-        stragglers=Stragglers(
-            matched=int(np.count_nonzero(job.collectives.members > 1)),
-            unmatched=int(np.count_nonzero(~job.waits.matched)),
-            pattern=blame.pattern if blame else None,
-            slowdown=explanations.slowdown,
-            replay_error=explanations.replay_error,
-            imbalance_ns=explanations.imbalance_ns,
-            culprits=explanations.culprits,
-            shared=common_ground(job, blame.origins) if blame else None,
-        ),
-        ranks=totals.rank_rows(job),
-        steps=steps,
-        ops=ops,
-        groups=traffic.group_rows(job),
-        traffic=by_step,
-        clocks=job.matching.clocks.records(run.ranks),
-        copies=copy_rows(run),
-        what_if=explanations.what_if,
-        postmortems=explanations.postmortems,
-        experts=experts,
-        serving=diagnose_serving(run, steps),
-        topology=diagnose_topology(job, blame.transfers if blame else None),
-        hang=hang,
+@dataclass(frozen=True)
+class _LastPass:
+    norms: Norms | None
+    recipes: Sequence[Recipe]
+    has_loader: bool
+    inquiry: Inquiry
+    jobs: int
+
+    def __call__(self, joined: JoinedSlice) -> tuple[Replayed | None, Answers]:
+        """The replay runs beside the inquiry, if there is a core for it."""
+        blame, cores = (
+            joined.blame(self.norms),
+            self.jobs if len(joined.job.run.tables.nodes) >= _LEAST_NODES_TO_FORK else 1,
+        )
+        with in_background(lambda: Changes(joined, blame).replayed(self.recipes, self.has_loader), cores) as replay:
+            answers = self.inquiry.answer(joined, blame)
+            return replay(), answers
+
+
+def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timelines]:
+    """The result without its notes, verdict and findings."""
+    run, facts, request = whole.run, whole.facts, context.request
+    document = whole.figures(request.phase)
+    lead = whole.mean_steps(document)[0][1]
+    norms = Norms.of(run, facts.measures, whole.times) if facts.measures else None
+    hot = np.searchsorted(run.ranks, document.experts.hot_ranks if document.experts else []).tolist()
+    seen = merged(whole.each(partial(_observe, norms, hot))) if norms else None
+    named = name_culprits(run, seen.observations, norms) if seen and norms else None
+    named = named if named and (facts.counts.collectives or named.inferred_steps) else None
+
+    scenarios = Scenarios(run, facts.by_site, facts.by_group, named, facts.counts.mostly_matched)
+    in_step = {row.op for row in document.lead.ops} or {row.op for row in document.ops}
+    top_op = next((row.op for row in document.ops if row.op in in_step), None)
+    asked = list(dict.fromkeys([*request.what_if, *scenarios.defaults(top_op)]))
+    inquiry, candidates = _inquiry(whole, document, named, context), _candidates(whole, document, scenarios, request)
+    recipes: dict[Hashable, Recipe] = {own: recipe for own in asked if (recipe := scenarios.recipe(own))}
+    recipes |= {own: Recipe(own.proposal.change) for own in candidates if own.proposal.change}
+    if scenarios.follows_waits:
+        recipes |= {case.key: case.fix for case in inquiry.examined} | {BALANCED: Recipe(Changes.balanced)}
+    if facts.reference and facts.reference.used and run.exposed_ranks:
+        recipes[REFERENCE] = Recipe(partial(at_benchmark_speed, curves=context.curves))
+
+    has_loader = bool(np.any(facts.host_waits.kind == WaitKind.LOADER))
+    passes = whole.each(_LastPass(norms, [*recipes.values()], has_loader, inquiry, context.jobs))
+    savings = Savings.of(run, [*recipes], merged([replayed for replayed, _ in passes]), facts.host_bound)
+    answers, routes = merged([own for _, own in passes]), seen.routes.slow(run.step_count) if seen and named else []
+
+    rows = [scenarios.row(own, savings, lead, scenarios.caveat_of(own) if own in recipes else None) for own in asked]
+    topology = diagnose_topology(run, facts.by_site, facts.sized, [path for path, _ in routes])
+    if reference := facts.reference:
+        topology = replace(
+            topology, references=reference.records(context.curves), reference_gaps=reference.gaps(Basis.window(run))
+        )
+        rows += [scenarios.row(REFERENCE, savings, lead, reference.caveat(scenarios))] * (REFERENCE in recipes)
+    document = replace(
+        _with_blame(whole, document, scenarios, savings, inquiry, answers),
+        advice=advise(candidates, savings),
+        what_if=rows,
+        topology=topology if facts.counts.events or topology.links else None,
     )
-    if reference:
-        document = add_reference(document, reference, what_if, explanations.savings.get("reference"))
-    notes = [*(reference.notes if reference else ()), *delay_percentiles.matching_notes(job)]
-    calls = partial(every_call, job, sites)
-    return SliceResult(
-        document=document,
-        own_steps=joined,
+    blamed = [
+        Blamed(culprit, named.delays_of(origin), case.key)
+        for culprit, case, origin in zip(document.stragglers.culprits, inquiry.culprits, inquiry.origins, strict=False)
+        if named
+    ]
+    return document, Costs(scenarios, savings, blamed, routes, facts.loads, reference), answers.timelines or Timelines()
+
+
+def _inquiry(whole: WholeRun, document: Document, named: Named | None, context: Context) -> Inquiry:
+    run, times, request, origins = whole.run, whole.times, context.request, named.origins if named else []
+    among = np.array([request.phase is None or step.phase == document.lead.phase for step in document.steps], bool)
+    return Inquiry(
+        culprits=[Case.of(run, named, named.delays_of(origin)) for origin in origins[:MOST_CULPRITS] if named],
+        drafts=[
+            draft_postmortem(run, named, document.steps, document.traffic, times, step_index)
+            for step_index in choose_steps(run, times, request.explain_step, among)
+        ],
+        origins=origins,
         times=times,
-        waits=waits,
-        tails=delay_percentiles.Tails.of(job),
-        observations=blame.observations if blame else None,
-        named=blame.without_tables() if blame else None,
-        culprits=dict(zip(blame.origins if blame else (), explanations.culprits, strict=False)),
-        savings=explanations.savings,
-        host_bound=host_bound(run),
-        fit=fit,
-        suspects=job.suspects,
-        notes=[*notes, noted(NoteCode.HIDDEN_BARRIER, _BARRIER, barriers)],
-        refusals=what_if.refusals,
-        timelines=explanations.timelines,
-        calls=calls if run.own_steps is None else partial(Calls.concat, [calls()]) if request.with_calls else None,
+        slice_of_step=whole.facts.holdings.slice_of_step(run.step_count),
+        detail=context.detail,
     )
+
+
+def _candidates(whole: WholeRun, document: Document, scenarios: Scenarios, request: Request) -> list[Candidate]:
+    facts, experts = whole.facts, document.experts
+    return propose(
+        [
+            Situation(
+                scenarios,
+                step,
+                basis,
+                facts.sites,
+                facts.host_waits,
+                facts.chores,
+                experts and replace(experts, imbalance_cost_ns=imbalance_cost_ns(facts.by_site, facts.loads, basis)),
+                whole.each,
+            )
+            for place, (step, basis) in enumerate(whole.mean_steps(document))
+            if step.duration_ns and (not place or (request.phase is None and is_judged(step.phase)))
+        ]
+    )
+
+
+def _with_blame(
+    whole: WholeRun, document: Document, scenarios: Scenarios, savings: Savings, inquiry: Inquiry, answers: Answers
+) -> Document:
+    run, named, window, cases = whole.run, scenarios.named, Basis.window(whole.run), inquiry.cases
+
+    def culprit(case: Case) -> Culprit:
+        saving = savings.ns(case.key, window) if case in inquiry.examined else None
+        caveat = None if saving is None else scenarios.caveat()
+        return replace(answers.culprits[cases.index(case)], saving_ns=saving, caveat=caveat)
+
+    postmortems = (
+        replace(answers.postmortems[draft.postmortem.step_index], culprit=draft.case and culprit(draft.case))
+        for draft in inquiry.drafts
+    )
+    error = None if savings.error is None else float(window.exposure @ savings.error)
+    stragglers = replace(
+        document.stragglers,
+        pattern=named and named.pattern,
+        slowdown=_slowdown(whole, document, savings),
+        replay_error=None if error is None else ratio(abs(round(error)), run.window_ns),
+        imbalance_ns=savings.ns(BALANCED, window),
+        culprits=[*map(culprit, inquiry.culprits)],
+        shared=answers.shared,
+    )
+    document = replace(
+        document, stragglers=stragglers, postmortems=[with_verdict(own, len(run.ranks)) for own in postmortems]
+    )
+    if named is None:
+        return document
+    late = {step: int(run.ranks[origin]) for step, (origin, _) in named.step_origins.items() if origin >= 0}
+    own = named.delays.take(named.delays.origin >= 0)
+    caused = sum_by(own.origin, own.cost_ns, len(run.ranks)).tolist()
+    return replace(
+        document,
+        steps=[replace(row, culprit=late.get(index)) for index, row in enumerate(document.steps)],
+        ranks=[replace(row, delay_caused_ns=ns) for row, ns in zip(document.ranks, caused, strict=True)],
+    )
+
+
+def _slowdown(whole: WholeRun, document: Document, savings: Savings) -> float | None:
+    """Over all steps."""
+    if savings.error is None or LEVEL not in savings.by_change:
+        return None
+    means = [(max(step.steps, 1), step, basis) for step, basis in whole.mean_steps(document)]
+    replayed = sum(count * ((step.duration_ns or 0) + basis.exposure @ savings.error) for count, step, basis in means)
+    return ratio(replayed, replayed - sum(count * (savings.ns(LEVEL, basis) or 0) for count, _, basis in means))

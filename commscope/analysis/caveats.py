@@ -6,7 +6,8 @@ from commscope.analysis.blame.select_culprits import Named
 from commscope.analysis.join.run_tables import RunTables
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
-from commscope.result.schema import Document
+from commscope.result.phrases import per
+from commscope.result.schema import Document, Phase
 from commscope.result.units import duration, percent
 
 _MOST_REPLAY_ERROR = 0.05  # the bar of the OSDI 2025 straggler study
@@ -23,6 +24,19 @@ def inference_notes(document: Document, run: RunTables, blame: Named | None) -> 
     return notes
 
 
+def join_notes(skew_ns: int | None, hidden_barriers: int) -> list[Note]:
+    skew = (
+        f"The profilers started at different times, "
+        f"so the mean rank waits {duration(skew_ns)} in its first collective. "
+        "That is in the totals, but in no step, finding or check of the gate."
+    )
+    barrier = "Ranks sat idle until a peer caught up. That was taken for a barrier which the trace does not record."
+    return [
+        noted(NoteCode.START_SKEW, skew, bool(skew_ns)),
+        noted(NoteCode.HIDDEN_BARRIER, barrier, hidden_barriers),
+    ]
+
+
 def limit_notes(document: Document, run: RunTables) -> list[Note]:
     """What the figures cannot cover."""
     world, summary, traced = run.least_world_size, document.summary, run.numbering.traced_ranks
@@ -31,6 +45,7 @@ def limit_notes(document: Document, run: RunTables) -> list[Note]:
     error = document.stragglers.replay_error or 0
     at_least = "" if run.numbering.world_size else "at least "
     consequence = " Waiting for the others looks like transfer." if summary.comm_ns else ""
+    fused = document.lead if document.lead.fused_ns else Phase(fused_ns=summary.fused_ns)
     no_markers = bool(run.exposed_ranks and np.all(run.tables.rank_steps.step < 0))
     return [
         noted(
@@ -51,11 +66,12 @@ def limit_notes(document: Document, run: RunTables) -> list[Note]:
         noted(
             NoteCode.STEPS_ALIGNED,
             "Ranks number their steps differently, so they were lined up by time. The lowest rank's numbers show.",
-            run.aligned_steps is not None,
+            run.steps.is_by_time,
         ),
         noted(
             NoteCode.FUSED,
-            f"Fused kernels run for {duration(summary.fused_ns)}. A trace cannot split them, so up to that much more "
+            f"Fused kernels run for {duration(fused.fused_ns)}{per(fused)}. A trace cannot split them, "
+            "so up to that much more "
             "communication may be exposed.",
             bool(summary.fused_ns),
         ),

@@ -82,6 +82,8 @@ class Result:
     verdict = _Key[str]()
     run = _Object()
     summary = _Object()
+    phases = _Table(schema.Phase)
+    outside_steps = _Object()
     findings = _Table(schema.Finding)
     advice = _Table(schema.Advice)
     why_exposed = _OptionalObject()
@@ -194,6 +196,7 @@ def analyze(
     compute: str | Sequence[str] = (),
     config: PathLike | None = None,
     jobs: int | None = None,
+    phase: str | None = None,
     what_if: str | Sequence[str] = (),
     reference: PathLike | Sequence[PathLike] = (),
     flops_per_step: float | None = None,
@@ -209,6 +212,7 @@ def analyze(
         compute=compute,
         config=config,
         jobs=jobs,
+        phase=phase,
         what_if=what_if,
         reference=reference,
         flops_per_step=flops_per_step,

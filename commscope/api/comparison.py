@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -74,6 +75,7 @@ def compare(
     *,
     steps: Numbers | None = None,
     ranks: Numbers | None = None,
+    phase: str | None = None,
     step_marker: str | None = None,
     comm: str | Sequence[str] = (),
     compute: str | Sequence[str] = (),
@@ -87,8 +89,8 @@ def compare(
     options: dict[str, Any] = {"steps": steps, "ranks": ranks, "step_marker": step_marker}
     options |= {"comm": comm, "compute": compute}
     request = Request.of(config=config, jobs=jobs, **options)
-    runs = _named(base, "base", request), _named(new, "new", request)
-    return Comparison(*runs, unapplied_options(runs, options))
+    runs = [replace(_named(run, name, request), only=phase) for run, name in ((base, "base"), (new, "new"))]
+    return Comparison(runs[0], runs[1], unapplied_options(runs, options))
 
 
 def _named(run: Result | PathLike | Sequence[PathLike], name: str, request: Request) -> NamedRun:

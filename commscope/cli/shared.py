@@ -25,6 +25,7 @@ paths_argument = click.argument("paths", nargs=-1, required=True, metavar="PATH.
 json_option = click.option(
     "--json", "json_path", metavar="FILE|-", help="Write the result as JSON. With -, standard output holds only that."
 )
+phase_option = click.option("--phase", metavar="NAME", help="This phase's steps, such as decode, eval or train.")
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Read the traces on this Dask cluster.")
 
 _OUTPUT_OPTIONS = ("json_path", "html_path", "markdown", "markdown_path", "junit_path", "perfetto_path", "events_path")

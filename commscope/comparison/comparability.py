@@ -73,14 +73,14 @@ def differences(base: NamedRun, new: NamedRun) -> list[Note]:
             counts = [f"{count:,.0f} collectives" for count in calls]
             differ(NoteCode.OTHER_STEPS, "captures have no steps and may differ in length", *counts, advice=advice)
     elif not shared_phases([base, new]):
-        phases = [", ".join(phase or "no phase" for phase in run.steady.by_phase) for run in (base, new)]
+        phases = [", ".join(phase or "ordinary" for phase in run.steady.by_phase) for run in (base, new)]
         differ(NoteCode.OTHER_STEPS, "steps differ", *phases)
     return found
 
 
 def same_length(base: NamedRun, new: NamedRun) -> list[Note]:
     """Captures cut to a fixed time, as by `nsys profile --duration`, are equally long whatever the job's speed."""
-    old, now = base.net.summary, new.net.summary
+    old, now = base.document.lead, new.document.lead
     if base.has_markers or new.has_markers or not (old.window_ns and now.window_ns):
         return []
     compute_moved = abs((now.compute_ns or 0) - (old.compute_ns or 0)) / old.window_ns
@@ -126,8 +126,8 @@ def step_notes(runs: Sequence[NamedRun], compared: bool) -> list[Note]:
     message = f"In {_names(unmarked, len(runs))} no step is marked, so the whole capture counts as one step."
     notes.append(noted(NoteCode.NO_STEPS, f"{message} See --step-marker.", len(unmarked), severity="warning"))
     if compared and (shared := shared_phases(runs)):
-        lone = sorted({phase or "other" for run in runs for phase in run.steady.by_phase if phase not in shared})
-        message = f"Not every run has {' or '.join(lone)} steps, so those were not compared."
+        lone = sorted({phase or "ordinary" for run in runs for phase in run.steady.by_phase if phase not in shared})
+        message = f"Not every run has these phases, so they were not compared: {'; '.join(lone)}."
         notes.append(noted(NoteCode.OTHER_PHASES, message, len(lone)))
     return [note for note in notes if note.count]
 

@@ -6,12 +6,11 @@ from math import isclose
 from commscope.comparison import comparability
 from commscope.comparison.changes.op_changes import main_movements
 from commscope.comparison.changes.step_change import StepChange, step_change
-from commscope.comparison.mean_step import shared_phases
+from commscope.comparison.mean_step import Mix, leading_phase, shared_phases, step_weights
 from commscope.comparison.phrases import signed_duration, signed_percent, telling_sites
 from commscope.comparison.runs import NamedRun
-from commscope.comparison.schema import Diff, Movement, PhaseChange, Side
-from commscope.model.codes import NoteCode
-from commscope.model.notes import Note, noted
+from commscope.comparison.schema import Change, Diff, Movement, PhaseChange, Side
+from commscope.model.notes import Note
 from commscope.result.units import duration
 
 _NEARLY_ALL = 0.05  # of the change in exposed time may be elsewhere, and one figure stand for both
@@ -20,7 +19,20 @@ _VISIBLE = 0.0005  # a smaller change reads as 0.0%
 
 def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff:
     runs, phases = [base, new], shared_phases([base, new])
-    change = step_change([base], [new], phases)
+    lead = leading_phase(runs)
+    change, by_phase = (
+        step_change([base], [new], lead),
+        [_phase_change(base, new, phase) for phase in phases if any(phases)],
+    )
+    units = {phase.phase: phase.unit for phase in base.document.phases if base.document.phases[1:]}
+    subject = (
+        f"The time of {units[lead]}"
+        if lead in units
+        else "Step time"
+        if base.has_markers or new.has_markers
+        else "The capture's time"
+    )
+    others = [f"{_told(own.step, f'That of {units[own.phase]}')}." for own in by_phase[1:] if own.phase in units]
     doubts = [
         *(comparability.unknown_exposure(run) for run in runs if not run.steady.by_phase),
         *(note for run in runs for note in comparability.incomplete(run)),
@@ -29,17 +41,16 @@ def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff
     ]
     cut = comparability.same_length(base, new)
     closing = [note.message for note in cut] + ["The runs may not be comparable: see the warnings."] * bool(doubts)
-    mixed = noted(NoteCode.PHASE_MIX, "The mean step of both runs has the baseline's mix of phases.")
     return Diff(
-        headline=" ".join([*_account(change, base.has_markers or new.has_markers), *closing]),
-        base=_side(base, phases),
-        new=_side(new, phases),
+        headline=" ".join([*_account(change, subject), *others, *closing]),
+        base=_side(base, lead),
+        new=_side(new, lead),
         step=change.step,
         parts=list(change.parts.values()),
         ops=change.ops,
         sites=change.sites,
         holdups=change.holdups,
-        phases=[_phase_change(base, new, phase) for phase in phases] if any(phases) else [],
+        phases=by_phase,
         notes=[
             *dict.fromkeys(doubts),
             *cut,
@@ -47,24 +58,23 @@ def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff
             *comparability.carried_warnings([run for run in runs if run.steady.by_phase]),
             *comparability.start_skew_notes(runs),
             *comparability.step_notes(runs, compared=True),
-            *([mixed] if len(phases) > 1 else []),
         ],
     )
 
 
-def _side(run: NamedRun, phases: Sequence[str | None]) -> Side:
+def _side(run: NamedRun, phase: str | None) -> Side:
     return Side(
         name=run.name,
         run=run.document.run,
         ranks=len(run.ranks),
-        steps=sum(len(run.steady.by_phase[phase]) for phase in phases or run.steady.by_phase),
+        steps=len(step_weights(run, Mix(phase))) if run.steady.by_phase else 0,
         warmup_steps=[run.document.steps[index].step for index in run.steady.warmup],
         summary=run.document.summary,
     )
 
 
 def _phase_change(base: NamedRun, new: NamedRun, phase: str | None) -> PhaseChange:
-    change = step_change([base], [new], [phase])
+    change = step_change([base], [new], phase)
     return PhaseChange(
         phase=phase,
         base_steps=len(base.steady.by_phase[phase]),
@@ -74,18 +84,19 @@ def _phase_change(base: NamedRun, new: NamedRun, phase: str | None) -> PhaseChan
     )
 
 
-def _account(change: StepChange, has_steps: bool) -> list[str]:
-    step = change.step
-    if step.change_ns is None:
+def _told(step: Change, subject: str) -> str:
+    if abs(step.change_fraction or 0) < _VISIBLE:
+        return f"{subject} is {'about the same' if step.change_ns else 'unchanged'} at {duration(step.base_ns)}"
+    return (
+        f"{subject} {'rose' if (step.change_ns or 0) > 0 else 'fell'} from {duration(step.base_ns)} to "
+        f"{duration(step.new_ns)} ({signed_duration(step.change_ns)}, {signed_percent(step.change_fraction)})"
+    )
+
+
+def _account(change: StepChange, subject: str) -> list[str]:
+    if change.step.change_ns is None:
         return ["The change in step time is unknown."]
-    subject = "Step time" if has_steps else "The capture's time"
-    if abs(step.change_fraction or 0) >= _VISIBLE:
-        text = (
-            f"{subject} {'rose' if step.change_ns > 0 else 'fell'} from {duration(step.base_ns)} to "
-            f"{duration(step.new_ns)} ({signed_duration(step.change_ns)}, {signed_percent(step.change_fraction)})"
-        )
-    else:
-        text = f"{subject} is {'about the same' if step.change_ns else 'unchanged'} at {duration(step.base_ns)}"
+    text = _told(change.step, subject)
     opening = f"{text}: {change.listed_parts}." if change.main_parts else f"{text}."
     if change.holdups:
         return [opening, change.holdups[0].message]

@@ -7,18 +7,18 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from commscope.base.errors import CommscopeError, InputError
 from commscope.base.safe_write import check_outputs
-from commscope.comparison.start_skew import without_start_skew
-from commscope.comparison.steady_state import SteadySteps, StepKind, steady_steps, step_kinds
+from commscope.comparison.steady_state import SteadySteps, steady_steps
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.options.request import Progress, Request
 from commscope.pipeline.saved_result import open_result
+from commscope.result.phase_names import choose_phase, is_judged
 from commscope.result.phrases import in_group
 from commscope.result.schema import Document
 
@@ -27,26 +27,50 @@ _OWN_JSON, _OWN_JSON_BYTES = re.compile(rb'\{\s*"(gate|diff|trend)_version"'), 6
 
 
 @dataclass(frozen=True)
+class StepKind:
+    indexes: list[int]  # of the steady ones
+    recorded: int  # with those of the warm-up, which tell as well as any how often this kind comes
+    share: float  # of its phase's mean step
+
+
+@dataclass(frozen=True)
 class NamedRun:
     name: str
     document: Document
     saved: bool = False
     set_aside: frozenset[int] = frozenset()  # indexes of steps that a verdict leaves out
-
-    @cached_property
-    def net(self) -> Document:
-        """The figures that are compared and judged."""
-        return without_start_skew(self.document)
-
-    @cached_property
-    def kinds(self) -> dict[str | None, list[StepKind]]:
-        return {phase: step_kinds(self.document, self.steady, phase) for phase in self.steady.by_phase}
+    only: str | None = None  # the phase that was asked for, as the user spelled it
 
     @cached_property
     def steady(self) -> SteadySteps:
-        steady = steady_steps(self.net.steps)
-        kept = {phase: [i for i in indexes if i not in self.set_aside] for phase, indexes in steady.by_phase.items()}
+        """The phase with the most time comes first."""
+        steady, order = steady_steps(self.document.steps), [phase.phase for phase in self.document.phases]
+        names = sorted(steady.by_phase, key=lambda name: order.index(name) if name in order else len(order))
+        if self.only is not None:
+            names = [choose_phase(self.only, names, self.name)]
+        kept = {name: [index for index in steady.by_phase[name] if index not in self.set_aside] for name in names}
         return SteadySteps(kept, steady.warmup, steady.partial)
+
+    @cached_property
+    def kinds(self) -> dict[str | None, list[StepKind]]:
+        """Those that have a steady step."""
+        steps, found = self.document.steps, {}
+        for phase, indexes in self.steady.by_phase.items():
+            own = [step for step in steps if step.phase == phase and step.weight]
+            found[phase] = [
+                StepKind(
+                    [index for index in indexes if steps[index].kind == kind],
+                    sum(step.kind == kind for step in own),
+                    sum(step.weight for step in own if step.kind == kind),
+                )
+                for kind in sorted({steps[index].kind for index in indexes})
+            ]
+        return found
+
+    @property
+    def judged_phases(self) -> list[str | None]:
+        """The leading one, and those that a job is tuned for."""
+        return [name for place, name in enumerate(self.steady.by_phase) if not place or is_judged(name)]
 
     @cached_property
     def ranks(self) -> frozenset[int]:
@@ -76,11 +100,12 @@ def open_runs(
     if not path:
         raise CommscopeError("a path is empty; give a trace, a folder of traces or a saved result")
     if path == "-" or Path(path).is_fifo():
-        return [_from_pipe(path, request, progress)]
-    if saved := _saved_runs(path):
-        check_outputs(outputs, [run.name for run in saved])
-        return saved
-    return [NamedRun(path, _analyze(path, request, progress, outputs))]
+        runs = [_from_pipe(path, request, progress)]
+    elif runs := _saved_runs(path):
+        check_outputs(outputs, [run.name for run in runs])
+    else:
+        runs = [NamedRun(path, _analyze(path, request, progress, outputs))]
+    return [replace(run, only=request.phase) for run in runs]
 
 
 def open_run(
@@ -110,7 +135,7 @@ def unapplied_options(runs: Sequence[NamedRun], options: Mapping[str, object]) -
 def _analyze(path: str, request: Request, progress: Progress | None, outputs: Sequence[str | None]) -> Document:
     from commscope.pipeline.analyze import analyze_paths
 
-    return analyze_paths([path], request, progress, outputs).document
+    return analyze_paths([path], replace(request, phase=None), progress, outputs).document
 
 
 def is_own_report(path: str) -> bool:

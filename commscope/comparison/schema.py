@@ -63,7 +63,7 @@ class Holdup(Record, frozen=True, kw_only=True):
 
 
 class PhaseChange(Record, frozen=True, kw_only=True):
-    """A server's prefill or decode steps alone. `phase` None is its other steps."""
+    """One phase's steps. `phase` None is the ordinary ones."""
 
     phase: str | None
     base_steps: int
@@ -82,5 +82,5 @@ class Diff(Record, frozen=True, kw_only=True):
     ops: list[Movement] = []  # they add up to the exposed_comm part exactly; the largest change first
     sites: list[Movement] = []  # the same time by place in the program, where both runs tell it
     holdups: list[Holdup] = []
-    phases: list[PhaseChange] = []  # empty unless the steps have phases
+    phases: list[PhaseChange] = []  # empty unless the steps have phases; the figures above are the first one's
     notes: list[Note] = []  # why the runs may not be alike, and what was left out

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from commscope.result.schema import Document, Step
+from commscope.result.mean_step import own_figure
+from commscope.result.phase_names import PARTIAL
+from commscope.result.schema import Step
 
 _SHORT_RUN_STEPS = 3  # a common profiler schedule, and too few to give up a first step that is like the others
 _WARM_WITHIN = 0.05  # of the first step; warm-up costs more, and jitter less
 _OUTLYING_Z = 3.5  # the customary limit for a z-score from the median
 _MAD_TO_SIGMA = 1.4826  # for normal noise
-_CUT_OFF = 0.5  # of the shortest other step; a last step shorter still was ended by the profiler
 _LEAST_SETTLED = 2  # steps in the second half, for it to show a usual range
-_MOST_KINDS = 3  # of step; with more, the calls follow the data and not a schedule
 _LEAST_EXCESS = 0.1  # of the median; a z-score alone flags pure noise in short runs
 
 
@@ -30,28 +30,6 @@ class SteadySteps:
         return [index for indexes in self.by_phase.values() for index in indexes]
 
 
-@dataclass(frozen=True)
-class StepKind:
-    """Steps that call equally many collectives."""
-
-    indexes: list[int]  # of the steady ones
-    recorded: int  # with those of the warm-up, which tell as well as any how often this kind comes
-
-
-def step_kinds(document: Document, steady: SteadySteps, phase: str | None) -> list[StepKind]:
-    """Steps may differ by design, as with gradient accumulation or dummy batches. The fewest calls come first."""
-    calls: dict[int, float] = defaultdict(float)
-    for row in document.traffic:
-        calls[row.step_index] += row.count
-    by_calls = defaultdict(list)
-    for index in steady.by_phase[phase]:
-        by_calls[round(calls[index])].append(index)
-    if len(by_calls) > _MOST_KINDS:
-        return [StepKind(steady.by_phase[phase], len(steady.by_phase[phase]))]
-    warmup = [round(calls[index]) for index in steady.warmup if document.steps[index].phase == phase]
-    return [StepKind(own, len(own) + warmup.count(count)) for count, own in sorted(by_calls.items())]
-
-
 def usual_range(values: Sequence[float], least_excess: float = 0.0) -> tuple[float, float]:
     """What lies outside it is an outlier."""
     middle = median(values)
@@ -66,14 +44,11 @@ def steady_steps(steps: Sequence[Step]) -> SteadySteps:
     most_ranks = max((steps[index].ranks for index in timed if steps[index].duration_ns), default=0)
     phases: dict[str | None, list[int]] = defaultdict(list)
     for index in timed:
-        if steps[index].duration_ns and steps[index].ranks == most_ranks:
+        if steps[index].duration_ns and steps[index].ranks == most_ranks and steps[index].phase != PARTIAL:
             phases[steps[index].phase].append(index)
     kept, warmup = {}, []
     for phase, indexes in phases.items():
-        durations = [steps[index].duration_ns or 0 for index in indexes]
-        ends_capture = indexes[-1] == len(steps) - 1 and len(indexes) >= _SHORT_RUN_STEPS
-        if ends_capture and durations[-1] < _CUT_OFF * min(durations[:-1]):
-            indexes, durations = indexes[:-1], durations[:-1]
+        durations = [own_figure(steps[index], "duration_ns") for index in indexes]
         is_short = len(indexes) == _SHORT_RUN_STEPS
         count = 0 if is_short and _starts_warm([steps[index] for index in indexes]) else _warmup_count(durations)
         kept[phase] = indexes[count:]
@@ -83,7 +58,7 @@ def steady_steps(steps: Sequence[Step]) -> SteadySteps:
 
 
 def _starts_warm(steps: Sequence[Step]) -> bool:
-    figures = ([step.duration_ns or 0 for step in steps], [step.exposed_comm_ns or 0 for step in steps])
+    figures = ([own_figure(step, field) for step in steps] for field in ("duration_ns", "exposed_comm_ns"))
     return all(abs(first - median(rest)) <= _WARM_WITHIN * first for first, *rest in figures)
 
 

@@ -14,7 +14,7 @@ from commscope.gate.limits import Limits
 from commscope.gate.schema import Check, Report, Verdict
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
-from commscope.result.units import plural, rank_list
+from commscope.result.units import duration, plural, rank_list
 
 
 def judge(
@@ -39,7 +39,7 @@ def judge(
         if note.code != NoteCode.MISSING_RANKS
         and note.message.partition(": ")[2] not in reasons  # both are said elsewhere
     ]
-    notes += comparability.start_skew_notes(used)
+    notes += [*comparability.start_skew_notes(used), *_outside_notes(runs)]
     if any(check.unit == "ns" and check.name != "straggler_p99" for check in checks):
         notes += comparability.step_notes(used, compared)
     verdicts = {check.verdict for check in checks}
@@ -62,14 +62,28 @@ def _with_movements(
     phases = shared_phases(everyone)
     if not phases or doubts.either_way(everyone) or any(comparability.differences(runs[0], run) for run in everyone):
         return checks
-    change = step_change(baselines, runs, phases)
+    change = step_change(baselines, runs, phases[0])
     if (change.parts["exposed_comm"].change_ns or 0) < limits.min_change_ns:
         return checks
     return [
         with_what_moved(check, change, False, runs[0])
-        if check.verdict == "fail" and check.name in ("exposed_fraction", "exposed_comm")
+        if check.verdict == "fail" and check.phase == phases[0] and check.name in ("exposed_fraction", "exposed_comm")
         else check
         for check in checks
+    ]
+
+
+def _outside_notes(runs: Sequence[NamedRun]) -> list[Note]:
+    """Where more is exposed outside the steps than in them."""
+    return [
+        noted(
+            NoteCode.OUTSIDE_STEPS,
+            f"{run.name} has {duration(outside)} of exposed communication outside its steps, which no check covers.",
+        )
+        for run in runs
+        if (outside := run.document.outside_steps.exposed_comm_ns or 0)
+        > sum(own.steps * (own.exposed_comm_ns or 0) for own in run.document.phases)
+        and run.document.phases
     ]
 
 

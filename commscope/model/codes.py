@@ -40,6 +40,7 @@ class NoteCode(str, Enum):
     # Reading files
     REPAIRED = "repaired", "info"
     TRUNCATED = "truncated", "warning"
+    OPEN_ENDED = "open_ended", "info"
     UNREADABLE = "unreadable", "warning"
     SKIPPED_FILES = "skipped_files", "info"
     ENCODING = "encoding", "info"
@@ -129,7 +130,7 @@ class NoteCode(str, Enum):
     OTHER_PHASES = "other_phases", "warning"
     OTHER_PROMPTS = "other_prompts", "warning"
     FIXED_LENGTH = "fixed_length", "warning"
-    PHASE_MIX = "phase_mix", "info"
+    OUTSIDE_STEPS = "outside_steps", "warning"
     WARMUP_STEPS = "warmup_steps", "info"
     PARTIAL_STEPS = "partial_steps", "info"
     SLOW_STEPS_SET_ASIDE = "slow_steps_set_aside", "warning"

@@ -27,6 +27,15 @@ BACKWARD_NODE = "autograd::engine::evaluate_function: "
 ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
 DDP_FORWARD = "DistributedDataParallel.forward"
 OPTIMIZER_STEP = re.compile(r"Optimizer\.step#|## optimizer")
+EVALUATION = re.compile(
+    r"\.py\(\d+\): (_?evaluate|evaluation_loop|(validation|eval)_step|(run_)?validat(e|ion))$|/evaluation_loop\.py"
+    r"|^(?!.*(::|\.py\(|<))(.*[^a-zA-Z])?(?i:eval|evaluate|evaluation|validate|validation)(?![a-z])"
+)
+"""A Python function or an annotation that evaluates a model."""
+
+CHECKPOINT_SAVE = re.compile(
+    r"(?i)save\w*?[_ ]?checkpoint|checkpoint[_ ]?save|^checkpoint$|serialization\.py\(\d+\): save$"
+)
 IN_PROCESS_LOADER = re.compile(r"_SingleProcessDataLoaderIter\.__next__")
 GARBAGE_COLLECTION = re.compile(r"(?i)^(python )?(gc$|garbage.collect)|^gc[._]collect|^<built-in function collect>")
 

@@ -43,6 +43,11 @@ def serving_phase(marker_name: str) -> tuple[str | None, int | None]:
     return ("prefill", int(match["tokens"][:18]) if match["tokens"] else None) if is_prefill else ("decode", None)
 
 
+def follows_no_request(marker_name: str) -> bool:
+    """Whether a vLLM iteration only starts new requests. SGLang's names do not tell what else is in flight."""
+    return bool(re.search(r"^execute_.*_generation_0\(", marker_name))
+
+
 def assign_steps(events: Events, timelines: int, marker: re.Pattern[str] | None) -> tuple[Events, list[Note]]:
     """Steps that the input states are kept, unless `marker` asks for others."""
     is_work = events.kind < HOST

@@ -26,19 +26,21 @@ class Request:
     read: ReadOptions = field(default_factory=ReadOptions)
     steps: Selection | None = None
     ranks: Selection | None = None
+    phase: str | None = None  # to lead with, as the user spelled it
     what_if: Sequence[Scenario] = ()
     reference: Sequence[PathLike] = ()
     flops_per_step: float | None = None
     peak_tflops: float | None = None
     scheduler: str | None = None
     explain_step: int | None = None  # a step that must get a postmortem, slow or not
-    with_calls: bool = False  # keep the table of collectives even of a run that is joined in slices
+    with_calls: bool = False  # keep the table of collectives even of a run that is too large to stay in memory
 
     @staticmethod
     def of(
         *,
         steps: Numbers | None = None,
         ranks: Numbers | None = None,
+        phase: str | None = None,
         step_marker: str | None = None,
         comm: str | Sequence[str] = (),
         compute: str | Sequence[str] = (),
@@ -61,6 +63,7 @@ class Request:
             read=read_options(settings, comm, compute, step_marker, jobs or usable_cores()),
             steps=None if steps is None else Selection.parse(steps, "--steps"),
             ranks=None if ranks is None else Selection.parse(ranks, "--ranks"),
+            phase=phase,
             what_if=[parse_scenario(text) for text in ([what_if] if isinstance(what_if, str) else what_if)],
             reference=[reference] if isinstance(reference, str | os.PathLike) else list(reference),
             flops_per_step=flops_per_step,

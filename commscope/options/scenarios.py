@@ -13,7 +13,7 @@ _FORMS = "level, culprits, hide-comm, rank=3, all_to_all=2x, group:NAME=2x, site
 
 @dataclass(frozen=True)
 class Scenario:
-    kind: Literal["level", "culprits", "hide-comm", "rank", "op", "group", "site", "host"]
+    kind: Literal["level", "culprits", "hide-comm", "rank", "op", "group", "site", "host", "reference"]
     target: str = ""  # the rank, the operation, the group's name or role, or a pattern of sites' labels
     factor: float = 1.0
 
@@ -41,6 +41,7 @@ class Scenario:
             "group": f"group {self.target} {faster}",
             "site": f"sites that match {self.target} {faster}",
             "host": f"the host {faster}",
+            "reference": "transfers as fast as the benchmark's",
         }[self.kind]
 
 

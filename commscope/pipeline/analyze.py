@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +16,7 @@ from commscope.base.safe_write import check_outputs
 from commscope.model.kernels.classify import Classifier
 from commscope.model.reference import Curve
 from commscope.options.request import PathLike, Progress, Request
-from commscope.parsers.discover import discover
+from commscope.parsers.discover import Discovery, discover
 from commscope.pipeline.read_source import judge_refusals
 from commscope.pipeline.references import read_references, split_reference
 from commscope.pipeline.workers.reading import Reading, plan_reading
@@ -23,7 +24,7 @@ from commscope.pipeline.workers.tasks import Task
 from commscope.result.report_data import Analysis
 
 if TYPE_CHECKING:
-    from commscope.analysis.join.suspected_comm import Suspect
+    from commscope.pipeline.joining import JoinedRun
 
 
 def analyze_paths(
@@ -32,30 +33,34 @@ def analyze_paths(
     """`outputs` are the files that the caller will write, which must not be among the inputs."""
     check_outputs(outputs, [split_reference(given)[0] for given in request.reference])
     curves = read_references(request.reference)
-    found = _analyze(paths, request, curves, progress, outputs, None)
-    if isinstance(found, Analysis):
-        return found
-    # Only the join can tell that an unknown kernel communicates, and that changes every rank's reduction.
-    rules = (*request.read.classifier.user_rules, *(suspect.rule for suspect in found))
-    read = dataclasses.replace(request.read, classifier=Classifier(rules))
-    found = _analyze(paths, dataclasses.replace(request, read=read), curves, progress, outputs, found)
-    assert isinstance(found, Analysis)
-    return found
-
-
-def _analyze(
-    paths: Sequence[PathLike],
-    request: Request,
-    curves: Sequence[Curve],
-    progress: Progress | None,
-    outputs: Sequence[str | None],
-    inferred: list[Suspect] | None,
-) -> Analysis | list[Suspect]:
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
         found = discover(paths, Path(scratch))
         check_outputs(outputs, found.inputs)
+        join = partial(_joined, paths, found, curves, progress, Path(scratch))
+        with join(request) as first:
+            if not (sure := first.sure_suspects):
+                return first.analysis()
+        del first
+        # Only the join can tell that an unknown kernel communicates, and that changes every rank's reduction.
+        rules = (*request.read.classifier.user_rules, *(suspect.rule for suspect in sure))
+        read = dataclasses.replace(request.read, classifier=Classifier(rules))
+        with join(dataclasses.replace(request, read=read)) as second:
+            return second.analysis(sure)
+
+
+@contextmanager
+def _joined(
+    paths: Sequence[PathLike],
+    found: Discovery,
+    curves: Sequence[Curve],
+    progress: Progress | None,
+    scratch: Path,
+    request: Request,
+) -> Iterator[JoinedRun]:
+    """Its workers and what they keep on disk last until the end of the block."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
         batches, hired = plan_reading(
-            [Task(source, request.read, request.steps) for source in found.sources], request, Path(scratch)
+            [Task(source, request.read, request.steps) for source in found.sources], request, Path(folder)
         )
         with hired as workers, while_waiting(partial(import_module, "commscope.pipeline.joining")):
             read = Reading(list(found.refused))
@@ -67,6 +72,6 @@ def _analyze(
             notes = judge_refusals(read.refused, bool(read.sources), paths)
             layout = read.layout(request)
             layout.numbering.notes.extend(notes)
-            from commscope.pipeline.joining import join_run
+            from commscope.pipeline.joining import JoinedRun
 
-            return join_run(workers, read, layout, request, curves, inferred)
+            yield JoinedRun.of(workers, read, layout, request, curves)

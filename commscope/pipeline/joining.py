@@ -1,21 +1,33 @@
-"""From the sources' reductions to the result: the join, whole or in slices, and the conclusion."""
+"""From the sources' reductions to the run's merged facts, and on to its result."""
 
-import dataclasses
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
+from typing import TypeVar
 
-from commscope.analysis.assemble import Context, SliceResult, analyze_slice
+import numpy as np
+from msgspec.structs import replace
+
+from commscope.analysis.assemble import Context
 from commscope.analysis.conclude import conclude
-from commscope.analysis.join.matched_job import MatchedJob
-from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.detail.calls import every_call
+from commscope.analysis.facts import Facts, join_slice
+from commscope.analysis.join.run_tables import RunTables, StepIndex
 from commscope.analysis.join.step_alignment import Fit, with_steps_aligned
 from commscope.analysis.join.suspected_comm import Suspect, inference_note
-from commscope.analysis.merge.slices import merge_slices, typical_first
-from commscope.analysis.metrics.slow_steps import StepWaits, time_steps
+from commscope.analysis.joined_slice import EachSlice, JoinedSlice
+from commscope.analysis.metrics.slow_steps import StepTimes, time_steps
+from commscope.analysis.metrics.step_waits import StepWaits
 from commscope.analysis.reduce.tables import Reduction
+from commscope.analysis.whole_run import WholeRun
 from commscope.base.memory import release_freed_memory
-from commscope.columnar.groupby import Array
+from commscope.columnar.groupby import Array, order_by
+from commscope.columnar.merging import merged
+from commscope.model.codes import NoteCode
+from commscope.model.notes import noted
 from commscope.model.reference import Curve
 from commscope.options.request import Request
 from commscope.pipeline import slices
@@ -24,68 +36,119 @@ from commscope.pipeline.slices import Layout, plan_slices, slices_at_once
 from commscope.pipeline.workers.local import Workers
 from commscope.pipeline.workers.reading import Reading
 from commscope.pipeline.workers.second_pass import SecondPass
-from commscope.pipeline.workers.tasks import Read, Task
+from commscope.result.calls import Calls
 from commscope.result.report_data import Analysis
 from commscope.result.schema import RunInfo
+
+T = TypeVar("T")
+Joiner = Callable[[RunTables, StepTimes], tuple[Sequence[tuple[Facts, Fit]], EachSlice]]
+"""Makes the first pass over the slices of a run."""
 
 _INPUTS_NAMED = 8  # keeps the result small
 
 
-def join_run(
-    workers: Workers,
-    read: Reading,
+def whole_run(run: RunTables, join: Joiner) -> WholeRun:
+    def attempt(own: RunTables) -> tuple[WholeRun, Fit]:
+        parts, each = join(own, time_steps(own, StepWaits.unknown(own)))
+        fit = Fit.added([fit for _, fit in parts])
+        return WholeRun(own, merged([facts for facts, _ in parts]), fit.clocks, each), fit
+
+    return with_steps_aligned(run, attempt)
+
+
+def in_memory(
+    curves: Sequence[Curve], run: RunTables, times: StepTimes
+) -> tuple[Sequence[tuple[Facts, Fit]], EachSlice]:
+    """A Joiner for a run that is one slice."""
+    part, joined = join_slice(run, 0, times, curves)
+    return [part], partial(_on_one, joined)
+
+
+def _on_one(joined: JoinedSlice, function: Callable[[JoinedSlice], T]) -> list[T]:
+    return [function(joined)]
+
+
+def _join_part(
     layout: Layout,
-    request: Request,
+    keys: tuple[Array, Array],
+    steps: StepIndex,
+    times: StepTimes,
     curves: Sequence[Curve],
-    inferred: list[Suspect] | None,
-) -> Analysis | list[Suspect]:
-    """On the first reading it stops at any kernels that are sure to communicate, and gives those."""
-    layout.numbering.notes.append(inference_note(inferred or []))
-    run, whole, context = _join(workers, read, layout, request, curves)
-    if inferred is None and (sure := [suspect for suspect in whole.suspects if suspect.is_sure]):
-        return sure
-    logs = [own.header.logs for _, own in read.sources if own.header.logs is not None]
-    return conclude(whole, run, context, _describe(run, read.sources), logs)
-
-
-def _join(
-    workers: Workers, read: Reading, layout: Layout, request: Request, curves: Sequence[Curve]
-) -> tuple[RunTables, SliceResult, Context]:
-    """In this process if the run is small, and otherwise in slices, wherever the workers are."""
-    detail = partial(SecondPass, layout.numbering.places, [(task, own.events) for task, own in read.sources])
-    if read.join_bytes > slices.SLICE_BYTES:
-        outline = layout.join(workers.outlines(read.stored))
-        plan = plan_slices(outline, layout, read.timelines)
-
-        def in_slices(run: RunTables) -> tuple[tuple[list[SliceResult], Context], Fit]:
-            own = plan if run.aligned_steps is None else plan_slices(run, layout, read.timelines)
-            context = Context(request, detail(), curves, time_steps(run, StepWaits.unknown(run)))
-            join = partial(_join_slice, dataclasses.replace(layout, aligned_steps=run.aligned_steps), context)
-            jobs = [(partial(join, each.own_steps), each.rank_steps) for each in own]
-            results = list(workers.join(read.stored, jobs, partial(slices_at_once, own, run, request.read.jobs)))
-            return (results, context), Fit.added([each.fit for each in typical_first(results, context) if each.fit])
-
-        if len(plan) > 1:
-            outline, (results, context) = with_steps_aligned(outline, in_slices)
-            return outline, merge_slices(results, outline, context), context
-        slices_at_once(plan, outline, 1)
-    job = MatchedJob.of(layout.join(workers.whole(read.stored)))
-    context = Context(request, detail(workers.map), curves, jobs=1 if request.scheduler else request.read.jobs)
-    return job.run, analyze_slice(job, context), context
-
-
-def _join_slice(layout: Layout, context: Context, own_steps: Array, reductions: list[Reduction]) -> SliceResult:
+    number: int,
+    reductions: list[Reduction],
+) -> tuple[tuple[Facts, Fit], JoinedSlice]:
     release_freed_memory()  # of this process's last slice
-    return analyze_slice(MatchedJob.of(layout.join(reductions, own_steps)), context)
+    return join_slice(layout.part(reductions, keys, steps), number, times, curves)
 
 
-def _describe(run: RunTables, sources: Sequence[tuple[Task, Read]]) -> RunInfo:
-    return RunInfo(
-        world_size=run.numbering.world_size,
-        devices=sorted({timeline.device for timeline in run.numbering.timelines if timeline.device}),
-        formats=run.numbering.formats,
-        inputs=[PurePath(task.source.label).name for task, _ in sources[:_INPUTS_NAMED]],
-        input_count=len(sources),
-        labels=merged_labels(read.header.labels for _, read in sources),
-        recorded_at=recorded_at(window for _, read in sources for window in read.windows),
-    )
+@dataclass(frozen=True)
+class JoinedRun:
+    whole: WholeRun
+    context: Context
+    read: Reading
+    is_in_memory: bool
+
+    @staticmethod
+    def of(workers: Workers, read: Reading, layout: Layout, request: Request, curves: Sequence[Curve]) -> JoinedRun:
+        """In this process if the run is small, and otherwise in slices, wherever the workers are."""
+        detail = partial(SecondPass, layout.numbering.places, [(task, own.events) for task, own in read.sources])
+
+        def on_workers(run: RunTables, times: StepTimes) -> tuple[Sequence[tuple[Facts, Fit]], EachSlice]:
+            plan, table = plan_slices(run, layout, read.timelines), run.tables.rank_steps
+            join = partial(_join_part, layout, (table.timeline, table.step), run.steps, times, curves)
+            jobs = [(partial(join, number), own.rank_steps) for number, own in enumerate(plan)]
+            return workers.join(read.stored, jobs, partial(slices_at_once, plan, run, request.read.jobs))
+
+        if read.join_bytes > slices.SLICE_BYTES:
+            outline = layout.whole(workers.outlines(read.stored))
+            if len(plan := plan_slices(outline, layout, read.timelines)) > 1:
+                message = f"The run was joined in {len(plan):,} slices of steps, to save memory."
+                layout.numbering.notes.append(noted(NoteCode.SLICED, message))
+                return JoinedRun(whole_run(outline, on_workers), Context(request, detail(), curves), read, False)
+            slices_at_once(plan, outline, 1)
+            del outline
+        whole = whole_run(layout.whole(workers.whole(read.stored)), partial(in_memory, curves))
+        context = Context(request, detail(workers.map), curves, jobs=1 if request.scheduler else request.read.jobs)
+        return JoinedRun(whole, context, read, True)
+
+    @property
+    def sure_suspects(self) -> list[Suspect]:
+        """Kernels that no rule knows, and that are sure to communicate."""
+        return [suspect for suspect in self.whole.suspects if suspect.is_sure]
+
+    def analysis(self, inferred: Sequence[Suspect] = ()) -> Analysis:
+        """`inferred` are the kernels that this reading has taken for communication."""
+        whole, sources = self.whole, self.read.sources
+        numbering = whole.run.numbering
+        numbering.notes.append(inference_note(inferred))
+        about = RunInfo(
+            world_size=numbering.world_size,
+            devices=sorted({timeline.device for timeline in numbering.timelines if timeline.device}),
+            formats=numbering.formats,
+            inputs=[PurePath(task.source.label).name for task, _ in sources[:_INPUTS_NAMED]],
+            input_count=len(sources),
+            labels=merged_labels(read.header.labels for _, read in sources),
+            recorded_at=recorded_at(window for _, read in sources for window in read.windows),
+        )
+        analysis = conclude(
+            whole, self.context, about, [own.header.logs for _, own in sources if own.header.logs is not None]
+        )
+        if self.is_in_memory:
+            return replace(analysis, calls=partial(_calls, whole.each))
+        return (
+            replace(analysis, calls=partial(Calls.concat, [_calls(whole.each)]))
+            if self.context.request.with_calls
+            else analysis
+        )
+
+
+def _calls(each: EachSlice) -> Calls:
+    """By rank, and then by start."""
+    parts, first = [], 0
+    for calls in each(every_call):
+        parts.append(
+            calls.replace(collective=np.where(calls.collective < 0, calls.collective, calls.collective + first))
+        )
+        first += int(calls.collective.max(initial=-1)) + 1
+    calls = Calls.concat(parts)
+    return calls.take(order_by(calls.rank, calls.start_ns))

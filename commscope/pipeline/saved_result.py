@@ -10,6 +10,7 @@ from commscope.base.errors import InputError
 from commscope.base.text import decode
 from commscope.base.version import __version__
 from commscope.parsers.io.bytestream import ByteStream
+from commscope.pipeline.old_results import with_phases_added
 from commscope.result.schema import SCHEMA_VERSION, Document
 
 _HEAD_BYTES = 1 << 16  # holds the first keys, in whatever order they were written
@@ -49,8 +50,9 @@ def _parse(text: str, label: str) -> Document | None:
             )
         if version != SCHEMA_VERSION:
             raise InputError(label, f"has the schema_version {version!r:.40}, which no commscope wrote; {_SAVE_AGAIN}")
-        return msgspec.json.decode(text, type=Document, strict=False)
+        document = msgspec.json.decode(text, type=Document, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         if re.search(r"(?m)^<{7} ", text):
             raise InputError(label, f"holds a merge conflict; keep one side, or {_SAVE_AGAIN}") from None
         raise InputError(label, f"is a damaged result ({error}); {_SAVE_AGAIN}") from None
+    return document if document.phases else with_phases_added(document)

@@ -1,4 +1,4 @@
-"""The join, a few steps at a time. Each slice has all ranks, and gives a result small enough to merge."""
+"""The join, a few steps at a time. Each slice has all ranks."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from commscope.analysis.join.rank_numbering import RankNumbering, number_ranks, windows_of
-from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.join.run_tables import RunTables, StepIndex
 from commscope.analysis.reduce.per_source import reduce_events
 from commscope.analysis.reduce.tables import OUTSIDE, Reduction
 from commscope.base.errors import CommscopeError
 from commscope.base.memory import available_bytes
-from commscope.columnar.groupby import Array, group_ids, sum_by
+from commscope.columnar.groupby import Array, group_ids, lookup, sum_by
 from commscope.model.events import Events
 from commscope.model.trace import Header
 from commscope.options.request import Request
@@ -33,20 +33,29 @@ class Layout:
     numbering: RankNumbering
     sources: Sequence[range]  # by batch
     steps_selected: bool
-    aligned_steps: Array | None = None
 
     def places(self, batch: int) -> list[int]:
         return [place for source in self.sources[batch] for place in self.numbering.places[source]]
 
-    def join(self, reductions: list[Reduction], own_steps: Array | None = None) -> RunTables:
+    def whole(self, reductions: list[Reduction]) -> RunTables:
+        """Of all steps, with their nodes or without."""
+        tables = self._tables(reductions)
+        if self.steps_selected and not np.any(tables.rank_steps.step != OUTSIDE):
+            raise CommscopeError(NO_SUCH_STEPS)
+        return RunTables.of(self.numbering, tables, self.steps_selected)
+
+    def part(self, reductions: list[Reduction], keys: tuple[Array, Array], steps: StepIndex) -> RunTables:
+        """Of a slice. `keys` has the timeline and the step of each rank step of the whole run."""
+        tables = self._tables(reductions)
+        rows = lookup(keys, (tables.rank_steps.timeline, tables.rank_steps.step))
+        return RunTables(self.numbering, tables, self.steps_selected, steps.take(rows))
+
+    def _tables(self, reductions: list[Reduction]) -> Reduction:
         """Empties the list, so that the reductions are not held twice."""
         for batch, part in enumerate(reductions):
             reductions[batch] = self._renamed(batch, part).move_timelines(self.places(batch))
         del part
-        tables = Reduction.concat(reductions)
-        if self.steps_selected and not np.any(tables.rank_steps.step != OUTSIDE):
-            raise CommscopeError(NO_SUCH_STEPS)
-        return RunTables(self.numbering, tables, self.steps_selected, own_steps, self.aligned_steps)
+        return Reduction.concat(reductions)
 
     def _renamed(self, batch: int, part: Reduction) -> Reduction:
         numbering, sources = self.numbering, self.sources[batch]
@@ -59,7 +68,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Slice:
-    own_steps: Array  # by step
+    steps: int
     rank_steps: Sequence[Array]  # by batch, and by its rank step: whether it is in the slice
     join_bytes: int
 
@@ -68,7 +77,7 @@ def run_of(header: Header, events: Events, request: Request) -> RunTables:
     """Of one source that is in memory."""
     count = len(header.timelines)
     numbering = number_ranks([header], [""], [windows_of(events, count)]).select(request.ranks)
-    return Layout(numbering, [range(1)], request.steps is not None).join([reduce_events(events, count, request.steps)])
+    return Layout(numbering, [range(1)], request.steps is not None).whole([reduce_events(events, count, request.steps)])
 
 
 def plan_slices(outline: RunTables, layout: Layout, timelines: Sequence[Array]) -> list[Slice]:
@@ -83,7 +92,11 @@ def plan_slices(outline: RunTables, layout: Layout, timelines: Sequence[Array]) 
         slices[kept] = of_rank_step[first : (first := first + int(kept.sum()))]
         by_batch.append(slices)
     return [
-        Slice(of_step == index, [slices == index for slices in by_batch], int(sizes[of_step == index].sum()))
+        Slice(
+            int(np.count_nonzero(of_step == index)),
+            [slices == index for slices in by_batch],
+            int(sizes[of_step == index].sum()),
+        )
         for index in range(count)
     ]
 
@@ -105,7 +118,7 @@ def slices_at_once(plan: Sequence[Slice], run: RunTables, jobs: int) -> int:
     by_ranks = _BYTES_A_RANK * len(run.ranks)
     if (need := _BASE_BYTES + by_ranks + largest.join_bytes) <= available:
         return int(min(jobs, available // need)) if available < need * jobs else jobs
-    a_step = by_ranks + largest.join_bytes / max(int(largest.own_steps.sum()), 1)
+    a_step = by_ranks + largest.join_bytes / max(largest.steps, 1)
     fitting = max(int(len(run.ranks) * (available - _BASE_BYTES) / a_step), 1)
     flags = [f"--ranks with at most {plural(fitting, 'rank')}"] if fitting < len(run.ranks) else []
     if np.all(run.tables.rank_steps.step < 0):

@@ -1,11 +1,14 @@
-"""Phrases about culprits that findings, postmortems and reports share."""
+"""Phrases about steps and culprits that findings, postmortems and reports share."""
 
+from commscope.model.host_spans import BACKWARD_NODE
 from commscope.model.kernels.classify import function_name
-from commscope.result.schema import Advice, Culprit, Evidence, Hop
-from commscope.result.units import duration, number_list, rank_list, shorten
+from commscope.result.schema import Advice, Culprit, Document, Evidence, Hop, IdleSpan, Phase
+from commscope.result.units import duration, number_list, percent, rank_list, shorten
 
 _MOST_STEPS_LISTED = 3  # more are counted, to keep a sentence short
 
+_SPAN_LENGTH = 60  # a longer name would not fit the screen
+_LEAST_OUTSIDE = 0.001  # of the window; less would not show in a share
 CLEARLY_MORE = 1.05  # times a cost; a saving above this needs explaining, and a replay is no more exact
 
 NOTHING_TO_CHANGE = "No setting that commscope knows of would make the step noticeably shorter."
@@ -40,6 +43,43 @@ NEXT_STEPS = {
 }
 
 
+def per(step: Phase) -> str:
+    """Such as ` a step`, with its leading space; or nothing, where figures are totals."""
+    return step.unit and f" {step.unit}"
+
+
+def step_share(step: Phase, ns: float) -> str:
+    return percent(ns / step.duration_ns if step.duration_ns else None)
+
+
+def with_share(step: Phase, ns: float) -> str:
+    """Such as `10.0 ms a step (5.0%)`."""
+    return duration(ns) + per(step) + (f" ({step_share(step, ns)})" if step.duration_ns else "")
+
+
+def share_first(step: Phase, ns: float) -> str:
+    """Such as `5.0% of a step (10.0 ms of 200 ms)`."""
+    return f"{step_share(step, ns)} of {step.unit or 'the time'} ({duration(ns)} of {duration(step.duration_ns)})"
+
+
+def phase_phrase(step: Phase) -> str:
+    """Such as `8 eval steps of 6.00 ms`."""
+    name = step.unit.partition(" ")[2]
+    several = name.replace("step", "steps", 1) if "step" in name else f"{name}s"
+    return f"{step.steps:,} {name if step.steps == 1 else several} of {duration(step.duration_ns)}"
+
+
+def no_step_phrases(document: Document) -> list[str]:
+    """The time that belongs to no step, as totals; but for start skew, which has a note."""
+    outside, phrases = document.outside_steps, []
+    rest = (outside.window_ns or 0) - outside.request_wait_ns
+    if document.phases and rest >= _LEAST_OUTSIDE * (document.summary.window_ns or 0) > 0:
+        exposed = f", {duration(outside.exposed_comm_ns)} of it exposed" * bool(outside.exposed_comm_ns)
+        exposed += f", most in {outside.most_exposed_op}" * bool(exposed and outside.most_exposed_op)
+        phrases.append(f"{duration(rest)} outside the markers{exposed}")
+    return phrases + [f"{duration(outside.request_wait_ns)} waiting for requests"] * bool(outside.request_wait_ns)
+
+
 def ranks_phrase(ranks: list[int]) -> str:
     """Short enough for a sentence."""
     return rank_list(ranks, most=4)
@@ -62,17 +102,24 @@ def short_source(source: str) -> str:
     return "/".join(parts[-1 if parts[-3:-2] in (["home"], ["Users"]) else -2 :])
 
 
+def span_phrase(span: IdleSpan, with_source: bool) -> str:
+    name = span.name.removeprefix(BACKWARD_NODE).removeprefix("torch::autograd::")
+    name = "…" + name[1 - _SPAN_LENGTH :] if span.kind == "python" and len(name) > _SPAN_LENGTH else name
+    where = span.source if span.kind != "python" and with_source else None
+    return shorten(name, _SPAN_LENGTH) + (f" ({short_source(where)})" if where else "")
+
+
 def saving_phrase(saving_ns: int, caveat: str | None) -> str:
     return "nothing" if saving_ns <= 0 else f"{'at most ' * bool(caveat)}{duration(saving_ns)}"
 
 
-def advised_saving(step_saving_ns: int, basis: str | None) -> str:
+def advised_saving(step: Phase, saving_ns: int, basis: str | None) -> str:
     how = {"bound": "at most ", "estimate": "about "}.get(basis or "", "")
-    return f"That saves {how}{duration(step_saving_ns)} a step."
+    return f"That saves {how}{duration(saving_ns)}{per(step)}."
 
 
-def advice_phrase(advice: Advice) -> str:
-    saving = "" if advice.step_saving_ns is None else f" {advised_saving(advice.step_saving_ns, advice.basis)}"
+def advice_phrase(step: Phase, advice: Advice) -> str:
+    saving = "" if advice.step_saving_ns is None else f" {advised_saving(step, advice.step_saving_ns, advice.basis)}"
     return f"{advice.change}.{saving}"
 
 
@@ -95,8 +142,9 @@ def evidence_phrase(evidence: Evidence, name_length: int = 48) -> str:
         if evidence.reference
         else ""
     )
+    mean = f", mean of {evidence.steps} steps" * (evidence.steps > 1)
     what = "launched work waited" if evidence.kind == "queued" else f"{name} took"
-    return f"{what} {duration(evidence.time_ns / evidence.steps)}{' a step' * (evidence.steps > 1)}{against}"
+    return f"{what} {duration(evidence.time_ns / evidence.steps)}{against}{mean}"
 
 
 def cause_phrase(culprit: Culprit) -> str:

@@ -37,17 +37,17 @@ class Family:
 
     def outlier(self, without_waits: bool) -> Site | None:
         """The site that is exposed far more than the others."""
-        times = [(site.step_exposed_ns or 0) - without_waits * (site.step_wait_ns or 0) for site in self.sites]
+        times = [(site.exposed_comm_ns or 0) - without_waits * (site.exposed_wait_ns or 0) for site in self.sites]
         stands_out = max(times) * (len(times) - 1) > _STANDS_OUT * (sum(times) - max(times))
         return self.sites[times.index(max(times))] if stands_out else None
 
 
 def site_families(sites: Sequence[Site]) -> list[Family]:
-    """The most exposed a step first."""
+    """The most exposed first."""
     by_label: dict[str, list[Site]] = {}
-    for site in sorted(sites, key=lambda site: -(site.step_exposed_ns or 0)):
+    for site in sorted(sites, key=lambda site: -(site.exposed_comm_ns or 0)):
         by_label.setdefault(family_label(site), []).append(site)
-    return sorted(map(Family, by_label.values()), key=lambda family: -family.total("step_exposed_ns"))
+    return sorted(map(Family, by_label.values()), key=lambda family: -family.total("exposed_comm_ns"))
 
 
 def within_family(site: Site) -> str:

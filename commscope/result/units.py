@@ -1,8 +1,10 @@
 """Figures as people read them. None is always "unknown"."""
 
 from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
 
 UNKNOWN = "unknown"
+_WALL_CLOCK_S = range(1_262_304_000, 4_102_444_800)  # 2010 to 2100; other clocks count from a boot or a capture
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
@@ -15,6 +17,13 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 def duration(ns: float | None) -> str:
     return UNKNOWN if ns is None else "0" if ns == 0 else _scaled(ns, ("ns", "µs", "ms", "s"))
+
+
+def wall_clock(ns: int, precision: str) -> str | None:
+    """As RFC 3339 in UTC, to `seconds` or `milliseconds`. None if the time is not of a wall clock."""
+    if ns // 10**9 not in _WALL_CLOCK_S:
+        return None
+    return (datetime(1970, 1, 1) + timedelta(microseconds=ns // 1000)).isoformat(timespec=precision) + "Z"
 
 
 def size(count: float | None) -> str:

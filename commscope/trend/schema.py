@@ -60,6 +60,7 @@ class Figure(Record, frozen=True, kw_only=True):
 class Trend(Record, frozen=True, kw_only=True):
     trend_version: int = TREND_VERSION
     headline: str
+    phase: str | None = None  # that the figures are of
     max_regression: float
     runs: list[Point]
     changes: list[Shift]

@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from statistics import fmean, median
 
 from commscope.comparison import comparability
-from commscope.comparison.mean_step import Mix, levelled, shared_phases, step_mix, step_weights
+from commscope.comparison.mean_step import Mix, leading_phase, levelled, step_mix, step_weights
 from commscope.comparison.runs import NamedRun
-from commscope.comparison.start_skew import may_be_start_skew
 from commscope.gate.evidence.trial import total_of
 from commscope.gate.limits import Limits
 from commscope.gate.statistics.estimate import error_variance
+from commscope.result.mean_step import mean_figure
 from commscope.trend.change_points import Fit, Shape, fit_series
 
 _LEAST_CHANGE = 0.02  # of step time or exposed time; nobody would bisect for less
@@ -129,7 +129,7 @@ def is_usable(run: NamedRun) -> bool:
 
 def all_series(runs: Sequence[NamedRun]) -> list[Series]:
     usable = {index: run for index, run in enumerate(runs) if is_usable(run)}
-    mix = step_mix([*usable.values()], [], shared_phases([*usable.values()])) if usable else {}
+    mix = step_mix([*usable.values()], [], leading_phase([*usable.values()]))
     least_ns = Limits().min_change_ns
 
     def readings(read: Callable[[NamedRun], _Reading | None]) -> dict[int, _Reading]:
@@ -157,10 +157,10 @@ def _agreeing(series: Sequence[Series]) -> list[Series]:
 
 def _in_mean_step(field: str, mix: Mix, run: NamedRun) -> _Reading:
     figure = partial(total_of(field), run)
-    mean = sum(weight * figure(index) for index, weight in step_weights(run, mix).items())
+    mean = mean_figure(run.document.steps, step_weights(run, mix), field) or 0
     return mean, math.sqrt(error_variance(levelled(run, mix, figure)))
 
 
 def _straggler_p99(run: NamedRun) -> _Reading | None:
-    p99 = run.document.stragglers.delay_ns.p99
-    return None if p99 is None or may_be_start_skew(run.document, p99) else (p99, 0.0)
+    p99 = run.document.stragglers.tails.delay_ns.p99
+    return None if p99 is None else (p99, 0.0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from commscope.comparison import comparability
 from commscope.comparison.changes.op_changes import main_movements
 from commscope.comparison.changes.step_change import StepChange, step_change
-from commscope.comparison.mean_step import shared_phases
+from commscope.comparison.mean_step import leading_phase
 from commscope.comparison.phrases import movement_sentences, signed_percent
 from commscope.comparison.runs import NamedRun
 from commscope.comparison.schema import Change
@@ -51,7 +51,7 @@ def _shift(runs: Sequence[NamedRun], moves: Sequence[Move], starts: Sequence[int
     most, end = _RUNS_AROUND_DRIFT if is_drift else _RUNS_AROUND_JUMP, min(at for at in starts if at > first)
     before = stretch(max(at for at in starts if at < first), first)[-most:]
     after = stretch(last, end)[:most] or stretch(first, end)[-1:]
-    change = step_change(before, after, shared_phases([*before, *after]))
+    change = step_change(before, after, leading_phase([*filter(is_usable, runs)]))
     figures, since = [_figure(move) for move in moves], len(stretch(first, end))
     start = _named(runs[first], before[-1])
     where = f"From {start} to {runs[last].name}" if is_drift else f"At {start}"

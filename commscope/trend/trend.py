@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from commscope.comparison import comparability
+from commscope.comparison.mean_step import Mix, leading_phase, step_weights
 from commscope.comparison.runs import NamedRun
 from commscope.gate.statistics.planning import runs_to_pass, smallest_limit
 from commscope.model.codes import NoteCode
@@ -23,12 +24,14 @@ _SHORT_HISTORY = 8  # runs; with fewer, a change of ten times the noise is often
 def trend_of(runs: Sequence[NamedRun], max_regression: float = DEFAULT_LIMIT, notes: Sequence[Note] = ()) -> Trend:
     series, usable = all_series(runs), [run for run in runs if is_usable(run)]
     changes, figures = find_shifts(runs, series), [_figure(own, runs, max_regression) for own in series]
+    phase = leading_phase(usable)
     said = {reason for change in changes for reason in change.reasons}
     unlike = [note for pair in pairwise(usable) for note in comparability.differences(*pair)]
     return Trend(
-        headline=_headline(changes, figures, len(usable)),
+        headline=_headline(changes, figures, len(usable)) + _which_phase(usable, phase),
+        phase=phase,
         max_regression=max_regression,
-        runs=[_point(index, run, series) for index, run in enumerate(runs)],
+        runs=[_point(index, run, series, phase) for index, run in enumerate(runs)],
         changes=changes,
         figures=figures,
         notes=[
@@ -43,13 +46,13 @@ def trend_of(runs: Sequence[NamedRun], max_regression: float = DEFAULT_LIMIT, no
     )
 
 
-def _point(index: int, run: NamedRun, series: Sequence[Series]) -> Point:
+def _point(index: int, run: NamedRun, series: Sequence[Series], phase: str | None) -> Point:
     step, exposed, p99 = (own.values.get(index) for own in series)
     return Point(
         run=run.name,
         recorded_at=run.document.run.recorded_at,
         labels=run.document.run.labels,
-        steps=len(run.steady.indexes),
+        steps=len(step_weights(run, Mix(phase))) if run.steady.by_phase else 0,
         step_ns=step,
         exposed_comm_ns=exposed,
         straggler_p99_ns=p99,
@@ -83,6 +86,11 @@ def _headline(changes: Sequence[Shift], figures: Sequence[Figure], runs: int) ->
         return f"{plural(len(changes), 'change')} in {plural(runs, 'run')}. {latest}"
     noise = " and ".join(f"{own.label} by {percent(own.noise)}" for own in figures if own.smallest_limits)
     return f"No change in {plural(runs, 'run')} stands out from the noise." + f" They vary in {noise}." * bool(noise)
+
+
+def _which_phase(runs: Sequence[NamedRun], phase: str | None) -> str:
+    several = next((run.document for run in runs if run.document.phases[1:]), None)
+    return f" Figures are of {several.phase_named(phase).unit}; --phase picks another." if several else ""
 
 
 def _left_out(runs: Sequence[NamedRun]) -> list[Note]:

@@ -54,6 +54,11 @@ def read_spans(path: Path, label: str, jobs: int = 1) -> tuple[Spans, list[Note]
         noted(NoteCode.REPAIRED, "Invalid JSON was repaired.", repaired + (header_repaired and not cut_short)),
         noted(NoteCode.DROPPED_EVENTS, "Events beyond repair were dropped.", dropped),
         noted(NoteCode.TRUNCATED, f"{name} is cut short: what followed is missing from every figure.", cut_short),
+        noted(
+            NoteCode.OPEN_ENDED,
+            "A file with one event a line does not show whether lines are missing from its end.",
+            not (first.before or cut_short),
+        ),
         *notes,
     ]
 

@@ -139,7 +139,7 @@ def _change_section(diff: Diff) -> Section | None:
         tables.table(
             "By phase",
             diff.phases,
-            tables.words("Phase", lambda phase: phase.phase or "other"),
+            tables.words("Phase", lambda phase: phase.phase or "ordinary"),
             tables.count("Base steps", "base_steps"),
             tables.count("New steps", "new_steps"),
             tables.time("Base step", "step.base_ns"),

@@ -21,8 +21,9 @@ from commscope.reports.html.sections import (
     workloads,
 )
 from commscope.result import units
+from commscope.result.mean_step import mean_times
 from commscope.result.report_data import Analysis
-from commscope.result.schema import Culprit, Document, Evidence, Postmortem
+from commscope.result.schema import Culprit, Document, Evidence, Postmortem, Times
 
 
 def report_page(analysis: Analysis) -> Page:
@@ -62,7 +63,8 @@ def report_page(analysis: Analysis) -> Page:
     opening = present(
         overview.headline(document),
         caveats.general_warnings(document),
-        breakdown.stack(document.summary),
+        breakdown.stack(document.lead),
+        overview.other_time(document),
         findings.finding_list(evidence),
         findings.advice_list(evidence),
     )
@@ -85,9 +87,13 @@ def postmortem_page(analysis: Analysis, postmortem: Postmortem) -> Page:
     opening = present(
         _postmortem_figures(document, postmortem),
         caveats.general_warnings(document),
-        breakdown.stack(document.steps[postmortem.step_index]),
+        breakdown.stack(_own_times(document, postmortem)),
     )
     return Page(overview.facts(document), postmortem.verdict, opening, sections, timeline_data(document, views, {}))
+
+
+def _own_times(document: Document, postmortem: Postmortem) -> Times:
+    return Times(**mean_times(document.steps, {postmortem.step_index: 1}))
 
 
 def _finish(document: Document, *sections: Section | None) -> list[Section]:
@@ -96,11 +102,12 @@ def _finish(document: Document, *sections: Section | None) -> list[Section]:
 
 
 def _postmortem_figures(document: Document, postmortem: Postmortem) -> Figures:
-    step, culprit = document.steps[postmortem.step_index], postmortem.culprit
+    step, culprit = _own_times(document, postmortem), postmortem.culprit
     typical = "" if postmortem.typical_ns is None else f"A typical step takes {units.duration(postmortem.typical_ns)}."
+    typical += f" It began at {postmortem.began_at}." * bool(postmortem.began_at)
     exposed = "" if step.exposed_comm_ns is None else f"{units.duration(step.exposed_comm_ns)} a rank."
     figures = [
-        Figure(breakdown.step_name(postmortem.step), units.duration(postmortem.duration_ns), typical),
+        Figure(breakdown.step_name(postmortem.step), units.duration(postmortem.duration_ns), typical.strip()),
         Figure(
             "Exposed communication",
             units.percent(step.exposed_fraction),

@@ -66,7 +66,7 @@ def print_diff(diff: Diff, html_path: str | None) -> None:
         grid = table("by phase", "base", "new", "change", "")
         for phase in diff.phases:
             for change in (phase.step, phase.exposed_comm):
-                grid.add_row(*map(text, _change_row(f"{phase.phase or 'other'}: {change.label}", change)))
+                grid.add_row(*map(text, _change_row(f"{phase.phase or 'ordinary'}: {change.label}", change)))
         print_whole(console, grid)
 
     places = telling_sites(diff.sites, diff.ops)

@@ -34,6 +34,7 @@ def step_write_up(document: Document, postmortem: Postmortem) -> WriteUp:
         limits.append(f"The saving comes from a replay, which unchanged is {error} off the recording.")
     beside = f", beside step {postmortem.typical_step}" if compared else ""
     sections = [
+        Section("When", [f"It began at {postmortem.began_at}."] * bool(postmortem.began_at), []),
         Section(
             "Evidence",
             [

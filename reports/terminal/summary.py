@@ -8,9 +8,17 @@ from rich.text import Text
 from commscope.model.codes import NoteCode
 from commscope.reports.escaping import plain_text
 from commscope.reports.terminal.console import make_console, text
-from commscope.result.per_step import PerStep
-from commscope.result.phrases import advice_phrase
-from commscope.result.schema import Document, Summary, WhatIf
+from commscope.result.phrases import (
+    CLEARLY_MORE,
+    advice_phrase,
+    no_step_phrases,
+    per,
+    phase_phrase,
+    step_share,
+    steps_phrase,
+    with_share,
+)
+from commscope.result.schema import Document, Phase, WhatIf
 from commscope.result.site_families import REASONS, site_families
 from commscope.result.units import UNKNOWN, bandwidth, duration, number_list, percent, plural, shorten
 
@@ -23,6 +31,7 @@ _NO_ANSWER_WARNING_LINES = 8  # with few figures to show there is room, and the 
 # As many as fit on the lines of their figure.
 _OPS_SHOWN, _SLOW_RUNS_SHOWN, _LAST_RANKS_SHOWN = 4, 3, 3
 _MOST_SITES = 2  # the findings need the room
+_LEAST_PART = 0.001  # of exposed time; less is rounding
 _WHOLE_COUNT = 10  # from here on, a mean count has two digits without a fraction
 _BUCKETS = (
     ("compute_ns", "compute", "blue"),
@@ -32,7 +41,7 @@ _BUCKETS = (
     ("idle_ns", "idle", "dim"),
 )
 # Shown in the verdict or beside a figure already.
-_SAID_ELSEWHERE = (NoteCode.SINGLE_RANK,)
+_SAID_ELSEWHERE = (NoteCode.SINGLE_RANK, NoteCode.START_SKEW)
 
 
 def paragraph(content: str, width: int, label: str = "", style: str = "", most: int | None = None) -> list[Text]:
@@ -50,11 +59,16 @@ def paragraph(content: str, width: int, label: str = "", style: str = "", most: 
     ]
 
 
-def what_if_phrase(row: WhatIf, pace: PerStep) -> str:
-    if row.saving_ns is None:
+def what_if_phrase(row: WhatIf, document: Document) -> str:
+    """A saving that is not mostly one of the leading phase's steps is given as a total too."""
+    if row.saving_ns is None or row.step_saving_ns is None:
         return f"{row.description}: {UNKNOWN}. {row.caveat or ''}"
     verb = "costs" if row.saving_ns < 0 else "saves at most" if row.caveat else "saves"
-    return f"{row.description}: {verb} {pace.time(abs(row.saving_ns))} ({percent(abs(row.saving_fraction or 0))})"
+    step, total, in_step = document.lead, abs(row.saving_ns), abs(row.step_saving_ns)
+    if row.steps and step.unit:
+        return f"{row.description}: {verb} {duration(total)}{steps_phrase(row.steps, len(document.steps))}"
+    more = f", and {duration(total)} in all" * (total > CLEARLY_MORE * in_step * max(step.steps, 1))
+    return f"{row.description}: {verb} {with_share(step, in_step) if in_step else 'nothing' + per(step)}{more}"
 
 
 def print_summary(document: Document, report_path: str | None, asked: Sequence[str] = ()) -> None:
@@ -79,7 +93,7 @@ def _findings(document: Document, width: int, room: int) -> list[Text]:
         own = [] if said else paragraph(finding.message, width, f"{number}. ", most=_SENTENCE_LINES)
         own += (
             paragraph(f"Next: {finding.next_step}", width, "" if said else "   ", "cyan", most=_NEXT_STEP_LINES)
-            if number == 1
+            if number == 1 and finding.next_step
             else []
         )
         if lines and len(lines) + len(own) >= room:
@@ -89,26 +103,25 @@ def _findings(document: Document, width: int, room: int) -> list[Text]:
 
 
 def _figures(document: Document, width: int, asked: Sequence[str]) -> list[Text]:
-    summary, sites = document.summary, _sites(document, width - _LABEL_WIDTH)
+    step = document.lead
+    sites = _sites(step, width - _LABEL_WIDTH)
     rows = [  # label, content, and the lines that it may take
         ("Advice", _advice(document), _NEXT_STEP_LINES),
-        ("Steps", _steps(document), 1),
-        ("Exposed", _exposure(document), 1),
+        ("Steps", _steps(document), 2),
+        ("Exposed", _exposure(step), 2),
         *(("" if index else "Where", line, 1) for index, line in enumerate(sites)),
-        ("Why", _reasons(document), 1),
-        ("Operations", "" if sites or document.hang else _operations(document), 2),
+        ("Why", _reasons(step), 2),
+        ("Operations", "" if sites or document.hang else _operations(step), 2),
         ("Stragglers", _stragglers(document), 2),
         ("Host skew", _enqueue_skew(document), 2),
         ("Serving", _serving(document), 2),
+        ("Phases", _other_phases(document), 2),
+        ("In no step", _no_step(document), 2),
         ("Reference", _reference(document), 2),
         ("MFU", _mfu(document), 1),
-        *(
-            ("What if", what_if_phrase(row, PerStep.of(document)), 2)
-            for row in document.what_if
-            if row.scenario in asked
-        ),
+        *(("What if", what_if_phrase(row, document), 2) for row in document.what_if if row.scenario in asked),
     ]
-    lines = [_time_line(summary)] if summary.window_ns else []
+    lines = [_time_line(step)] if step.window_ns else []
     for label, content, most in rows:
         lines += paragraph(content, width, label.ljust(_LABEL_WIDTH), most=most)
     return lines
@@ -121,58 +134,71 @@ def _advice(document: Document) -> str:
         is_judged = document.summary.exposed_comm_ns is not None and not (document.hang or document.stragglers.culprits)
         return "no setting is worth changing" if is_judged and not said else ""
     best = document.advice[0]
-    return "" if best.change in said else advice_phrase(best)
+    return "" if best.change in said else advice_phrase(document.phase_named(best.phase), best)
 
 
-def _time_line(summary: Summary) -> Text:
-    shares = [(getattr(summary, key) / (summary.window_ns or 1), name, style) for key, name, style in _BUCKETS]
+def _time_line(step: Phase) -> Text:
+    shares = [(getattr(step, key) / (step.window_ns or 1), name, style) for key, name, style in _BUCKETS]
     parts = [text(f"{name} {share:.0%}", style) for share, name, style in shares if share or name != "fused"]
     return text("Time".ljust(_LABEL_WIDTH), "dim") + Text(", ").join(parts)
 
 
 def _steps(document: Document) -> str:
     steps, ranks = [step for step in document.steps if step.step is not None], plural(len(document.ranks), "rank")
-    if not steps or document.summary.step_ns is None:
+    if not (steps and document.phases):
         return f"{plural(len(steps), 'step') if steps else 'none marked'}, on {ranks}"
     slow = [step.step or 0 for step in steps if step.slow]
-    worst = max(steps, key=lambda step: step.exposed_comm_ns or 0)
     remark = f"; slow: step {number_list(slow, _SLOW_RUNS_SHOWN)}" if slow else ""
-    if not slow and len(steps) > 1 and worst.exposed_comm_ns:
-        remark = f"; most exposed: step {worst.step} ({duration(worst.exposed_comm_ns)})"
-    return f"{len(steps):,} on {ranks}, median {duration(document.summary.step_ns)}{remark}"
+    if len(document.phases) > 1:
+        return f"{len(steps):,} on {ranks}; shown: {phase_phrase(document.lead)}{remark}"
+    return f"{len(steps):,} on {ranks}, mean {duration(document.lead.duration_ns)}{remark}"
 
 
-def _exposure(document: Document) -> str:
-    summary, pace = document.summary, PerStep.of(document)
-    if not summary.comm_ns:
+def _other_phases(document: Document) -> str:
+    served = {row.phase for row in document.serving.phases} if document.serving else set()
+    return "; ".join(
+        f"{phase_phrase(step)}: {step_share(step, step.exposed_comm_ns or 0)}\u00a0exposed"
+        for step in document.phases[1:]
+        if step.phase not in served
+    )
+
+
+def _no_step(document: Document) -> str:
+    skew = document.summary.start_skew_ns
+    waited = [f"{duration(skew)} waiting for profilers that started late"] * bool(skew)
+    return "; ".join([*no_step_phrases(document), *waited])
+
+
+def _exposure(step: Phase) -> str:
+    if not step.comm_ns:
         return ""
-    if summary.exposed_comm_ns is None:
-        return f"{UNKNOWN}, of {pace.time(summary.comm_ns)} of communication"
-    skew = summary.start_skew_ns or 0
-    content = f"{pace.bare(summary.exposed_comm_ns - skew)} of {pace.time(summary.comm_ns - skew)}"
-    if summary.exposed_wait_ns is None:
-        return f"{content}, overlap {percent(summary.overlap_fraction)}"
-    wait = max(summary.exposed_wait_ns - skew, 0)
-    return f"{content}; wait {pace.bare(wait)}, transfer {pace.bare(summary.exposed_transfer_ns)}"
+    if step.exposed_comm_ns is None:
+        return f"{UNKNOWN}, of {duration(step.comm_ns)}{per(step)} of communication"
+    content = f"{duration(step.exposed_comm_ns)} of {duration(step.comm_ns)}{per(step)}"
+    if step.exposed_wait_ns is None:
+        return f"{content}, overlap {percent(step.overlap_fraction)}"
+    rest = step.exposed_comm_ns - step.exposed_wait_ns - (step.exposed_transfer_ns or 0)
+    unmatched = f", unmatched {duration(rest)}" * (rest > _LEAST_PART * step.exposed_comm_ns)
+    return f"{content}; wait {duration(step.exposed_wait_ns)}, transfer {duration(step.exposed_transfer_ns)}{unmatched}"
 
 
-def _reasons(document: Document) -> str:
-    why, total = document.why_exposed, document.summary.exposed_comm_ns
+def _reasons(step: Phase) -> str:
+    why, total = step.why_exposed, step.exposed_comm_ns
     if not (why and total) or why.unknown_ns == total:
         return ""
     shares = sorted(((getattr(why, f"{name}_ns") / total, name) for name in REASONS), reverse=True)
     return ", ".join(f"{name.replace('_', ' ')} {share:.0%}" for share, name in shares if round(100 * share))
 
 
-def _sites(document: Document, width: int) -> list[str]:
+def _sites(step: Phase, width: int) -> list[str]:
     """The most exposed, where the trace tells more of them than their operation."""
     lines = []
-    for family in site_families(document.sites)[:_MOST_SITES]:
-        if exposed := family.total("step_exposed_ns"):
+    for family in site_families(step.sites)[:_MOST_SITES]:
+        if exposed := family.total("exposed_comm_ns"):
             time, label = f"{duration(exposed)} in ", family.label
             room = width - len(time)
             lines.append(time + (_ending(label, room)))
-    return lines if any(site.label != site.op for site in document.sites) else []
+    return lines if any(site.label != site.op for site in step.sites) else []
 
 
 def _ending(label: str, room: int) -> str:
@@ -182,18 +208,18 @@ def _ending(label: str, room: int) -> str:
     return label if len(label) <= room else "…" + label[1 - room :]
 
 
-def _operations(document: Document) -> str:
+def _operations(step: Phase) -> str:
     """A step: exposed time where that is known, and calls."""
-    parts, pace = [], PerStep.of(document)
-    for op in document.ops[:_OPS_SHOWN]:
-        time, count = op.comm_ns if op.exposed_comm_ns is None else op.exposed_comm_ns, op.count / (pace.steps or 1)
+    parts = []
+    for op in step.ops[:_OPS_SHOWN]:
+        time, count = op.comm_ns if op.exposed_comm_ns is None else op.exposed_comm_ns, op.count
         calls = f"{count:,.0f}x" if count >= _WHOLE_COUNT else f"{count:.2g}x"
-        parts.append(f"{op.op} {calls}" if time is None else f"{op.op} {pace.bare(time)} ({calls})")
+        parts.append(f"{op.op} {calls}" if time is None else f"{op.op} {duration(time)} ({calls})")
     return ", ".join(part.replace(" ", "\u00a0") for part in parts)
 
 
 def _stragglers(document: Document) -> str:
-    stragglers = document.stragglers
+    stragglers, slowdown = document.stragglers.tails, document.stragglers.slowdown
     delay = stragglers.delay_ns
     if not document.summary.comm_ns:
         return ""
@@ -207,7 +233,7 @@ def _stragglers(document: Document) -> str:
         content += (
             f"; tail\u00a0ratio {stragglers.tail_ratio:.2f} (max {stragglers.tail_max:.2f}, n={stragglers.tail_n:,})"
         )
-    return content + (f"; slowdown {stragglers.slowdown:.2f}x" if stragglers.slowdown else "")
+    return content + (f"; slowdown {slowdown:.2f}x" if slowdown else "")
 
 
 def _enqueue_skew(document: Document) -> str:
@@ -255,10 +281,8 @@ def _warnings(document: Document, width: int, room: int) -> list[Text]:
     most = _NO_ANSWER_WARNING_LINES if no_answer else _WARNING_LINES
     lines: list[Text] = []
     for note in document.notes:
-        if (
-            note.severity == "warning"
-            or (no_answer and note.code not in _SAID_ELSEWHERE)
-            or note.code == NoteCode.REPAIRED
+        if note.code not in _SAID_ELSEWHERE and (
+            note.severity == "warning" or no_answer or note.code == NoteCode.REPAIRED
         ):
             count = (
                 f" ({note.count:,})"

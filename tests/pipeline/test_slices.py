@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import commscope
-from commscope.analysis.detail import explain
+from commscope.analysis import assemble
 from commscope.base.errors import CommscopeError
 from commscope.pipeline import slices
 from sample_traces.simulator import HostStall, Job, Serving, SlowDevice, SlowLink, simulate
@@ -78,7 +78,7 @@ def test_a_stall_is_explained_though_its_step_is_alone_in_a_slice(tmp_path, monk
 
 
 def test_a_replay_in_a_fork_changes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(explain, "_LEAST_NODES_TO_FORK", 0)
+    monkeypatch.setattr(assemble, "_LEAST_NODES_TO_FORK", 0)
     assert analyze_files(written("slow device", tmp_path), jobs=2) == analyze_files(tmp_path, jobs=1)
 
 

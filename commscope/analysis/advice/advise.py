@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from commscope.analysis.advice import gradients, host, transfers
 from commscope.analysis.advice.proposal import Lever, Proposal, Situation
-from commscope.analysis.whatif.replay import MakeChange, Saving
-from commscope.columnar.groupby import sum_by
+from commscope.analysis.whatif.savings import Savings
 from commscope.model.frameworks.catalog import Setting, frameworks_with, settings
 from commscope.result.phrases import advised_saving
 from commscope.result.schema import Advice
@@ -29,17 +28,24 @@ _MOST_SITES = 20  # keeps the result small
 _DISCOUNT = 0.5  # for a saving that is only a bound or is paid for in precision, and again for a bound with no setting
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
+    situation: Situation
     setting: Setting
     framework: str | None
     proposal: Proposal
 
 
-def propose(situation: Situation) -> list[Candidate]:
+def propose(situations: Sequence[Situation]) -> list[Candidate]:
+    """A setting is proposed for the first phase that has a use for it."""
+    found: dict[Setting, Candidate] = {}
+    for candidate in (candidate for situation in situations for candidate in _propose(situation)):
+        found.setdefault(candidate.setting, candidate)
+    return list(found.values())
+
+
+def _propose(situation: Situation) -> list[Candidate]:
     """A lever is pulled once for any call: by the first setting that has a use for it."""
-    if not situation.job.run.exposed_ranks:
-        return []
     found, frameworks = list[Candidate](), frameworks_with(situation.marks)
     for setting in settings():
         framework = next((name for name in frameworks if name in setting.frameworks), None)
@@ -52,51 +58,49 @@ def propose(situation: Situation) -> list[Candidate]:
         for calls in rivals:
             chosen &= True if calls is None else ~calls
         if proposal := LEVERS[setting.lever](situation, chosen):
-            found.append(Candidate(setting, framework, proposal))
+            found.append(Candidate(situation, setting, framework, proposal))
     return found
 
 
-def changes_of(candidates: Sequence[Candidate]) -> dict[str, MakeChange]:
-    return {f"advice {index}": c.proposal.change for index, c in enumerate(candidates) if c.proposal.change}
-
-
-def advise(situation: Situation, candidates: Sequence[Candidate], replayed: Mapping[str, Saving]) -> list[Advice]:
-    """Best first."""
+def advise(candidates: Sequence[Candidate], savings: Savings) -> list[Advice]:
+    """Best first, by what each saves over the capture."""
     ranked = []
-    for index, candidate in enumerate(candidates):
-        proposal = candidate.proposal
-        result = replayed.get(f"advice {index}")
-        saving = min(ns for ns in (result.step_ns if result else None, proposal.saving_ns) if ns is not None)
+    for candidate in candidates:
+        situation, proposal = candidate.situation, candidate.proposal
+        saving = min(ns for ns in (savings.ns(candidate, situation.basis), proposal.saving_ns) if ns is not None)
         if proposal.drops_calls and proposal.calls is not None:
             saving += situation.slowdown_ns(proposal.calls)
         worth = saving * (_DISCOUNT if proposal.basis == "bound" or proposal.alters_numerics else 1)
         if situation.matters(worth):
             is_vague = candidate.setting.name is None and proposal.basis == "bound"
-            ranked.append((worth * (_DISCOUNT if is_vague else 1), _advice(situation, candidate, saving)))
+            worth *= situation.step.steps * (_DISCOUNT if is_vague else 1)
+            ranked.append((worth, _advice(candidate, saving)))
     return [advice for _, advice in sorted(ranked, key=lambda pair: -pair[0])]
 
 
-def _advice(situation: Situation, candidate: Candidate, saving_ns: int) -> Advice:
-    setting, proposal, calls, sites = (
+def _advice(candidate: Candidate, saving_ns: int) -> Advice:
+    situation, setting, proposal, flows = (
+        candidate.situation,
         candidate.setting,
         candidate.proposal,
-        candidate.proposal.calls,
-        situation.savings.sites,
+        candidate.situation.flows,
     )
     values, labels, bound = dict(proposal.values), [], None
-    if calls is not None:
-        values["op"], bound = situation.op_of(calls), situation.savings.bound_caveat(calls)
-        exposed = sum_by(sites.labels.codes, (situation.job.run.tables.places.exposed_ns + 1) * calls, len(sites.facts))
-        order = np.argsort(-exposed, kind="stable")[: min(np.count_nonzero(exposed), _MOST_SITES)]
-        labels = [sites.labels.values[code] for code in order.tolist()]
+    if (calls := proposal.calls) is not None:
+        values["op"] = situation.op_of(calls)
+        bound = situation.scenarios.caveat(flows.link_ns[calls].sum(), flows.unsure_ns[calls].sum())
+        exposed, ordered = situation.stakes(flows.site.sort_keys(), calls), sorted(flows.site.values)
+        order = np.argsort(-exposed.round(), kind="stable")
+        labels = [ordered[code] for code in order[exposed[order] > 0][:_MOST_SITES].tolist()]
     basis = "bound" if bound and proposal.basis == "replay" else proposal.basis
     change, price = setting.change.format_map(values).strip(), setting.price.format_map(values)
     return Advice(
         sites=labels,
         framework=candidate.framework,
         setting=setting.name,
-        message=f"{change}. {advised_saving(saving_ns, basis)} {proposal.evidence} Price: {price}",
+        message=f"{change}. {advised_saving(situation.step, saving_ns, basis)} {proposal.evidence} Price: {price}",
         step_saving_ns=saving_ns,
+        phase=situation.step.phase,
         caveat=" ".join(filter(None, (proposal.caveat, bound))) or None,
         change=change,
         evidence=proposal.evidence,

@@ -51,6 +51,14 @@ class Delays(Columns):
     step_index: Array  # the step in which the others waited for it
     node: Array
     collective: Array  # NONE unless it is a transfer
+    slice: Array  # that `node` and `collective` are of
+
+    @staticmethod
+    def of(
+        origin: Array, cause: Array, cost_ns: Array, step_index: Array, node: Array, collective: Array | None = None
+    ) -> Delays:
+        none = np.full(len(node), NONE)
+        return Delays(origin, cause, cost_ns, step_index, node, none if collective is None else collective, none)
 
 
 def walk_back(job: MatchedJob) -> Array:
@@ -107,7 +115,7 @@ def local_excess(job: MatchedJob, peer_excess: PeerExcess, chosen: Array) -> Del
         rank_step = run.tables.nodes.rank_step[rows]
         causes = np.where(run.by_rank_step.has_exposure[rank_step], cause, Cause.UNKNOWN)
         origin, cost = run.by_rank_step.rank_index[rank_step].astype(np.int64), excess.astype(np.int64)
-        parts.append(Delays(origin, causes, cost, rows, rows, np.full(len(rows), NONE)))
+        parts.append(Delays.of(origin, causes, cost, rows, rows))
     return Delays.concat(parts)
 
 
@@ -124,9 +132,9 @@ def attribute(job: MatchedJob, peer_excess: PeerExcess, transfers: Transfers, pa
     nodes, parts = job.run.tables.nodes, [local_excess(job, peer_excess, path)]
     rows = path[nodes.is_comm[path]]
     late = job.node_comm[rows][(job.waits.linger_ns * ~job.is_pair)[job.node_comm[rows]] > 0]
-    node, none = job.run.tables.places.node[late], np.full(len(late), NONE)
+    node = job.run.tables.places.node[late]
     origin, causes = job.run.by_comm.rank_index[late].astype(np.int64), np.full(len(late), Cause.LATE_EXIT)
-    parts.append(Delays(origin, causes, job.waits.linger_ns[late], node, node, none))
+    parts.append(Delays.of(origin, causes, job.waits.linger_ns[late], node, node))
     collective = job.waits.collective[job.node_comm[rows]]
     slow = np.flatnonzero(transfers.excess_ns[collective] > 0)
     once = first_by(collective[slow], len(job.collectives))
@@ -134,7 +142,9 @@ def attribute(job: MatchedJob, peer_excess: PeerExcess, transfers: Transfers, pa
     # With members missing, a long transfer may as well be a wait for one of them.
     causes = np.where(job.collectives.complete[collective], Cause.NETWORK, Cause.UNKNOWN)
     parts.append(
-        Delays(transfer_origins(transfers, collective), causes, transfers.excess_ns[collective], rows, rows, collective)
+        Delays.of(
+            transfer_origins(transfers, collective), causes, transfers.excess_ns[collective], rows, rows, collective
+        )
     )
     delays = Delays.concat(parts)
     delays = delays.replace(step_index=felt_in(job, delays.node))

@@ -9,23 +9,22 @@ from commscope.analysis.blame.untraced import suspects_of
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.matching.groups import recorded_members
 from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.metrics.basis import notable_steps
 from commscope.columnar.groupby import Array, count_by, distinct, sum_by
 from commscope.result.schema import Culprit
 
 _MOST_SUSPECTS = 64  # keeps the result small
-_NOTABLE_STEP_SHARE = 0.1  # of the origin's worst step; a lesser step is not listed as one of its own
 
 
-def describe_origin(job: MatchedJob, named: Named, delays: Delays) -> Culprit:
-    """From the delays of one origin. Its saving and evidence are added later."""
+def identified(job: MatchedJob, culprit: Culprit, delays: Delays) -> Culprit:
+    """With its host, and if it is no rank, its group and the suspects. `delays` are those of it in this job."""
     run, origin, worst = job.run, int(delays.origin[0]), int(np.argmax(delays.cost_ns))
-    culprit = with_delays(Culprit(rank=None, cost_ns=0, cause="unknown"), run, named, delays)
     if origin >= 0:
         timeline = run.numbering.timelines[
             run.tables.rank_steps.timeline[run.tables.nodes.rank_step[delays.node[worst]]]
         ]
         host = timeline.host if timeline.rank == run.ranks[origin] else run.hosts.at(origin)  # it may have moved
-        return replace(culprit, rank=int(run.ranks[origin]), host=host)
+        return replace(culprit, host=host)
     events = job.members_of(int(delays.collective[worst]))
     members = run.by_comm.rank_index[events]
     suspects, hosts = run.ranks[members].tolist(), set(run.hosts[members].tolist())
@@ -35,17 +34,18 @@ def describe_origin(job: MatchedJob, named: Named, delays: Delays) -> Culprit:
     return replace(culprit, host=host, group=job.groups.at(events[0]), suspects=sorted(suspects)[:_MOST_SUSPECTS])
 
 
-def with_delays(culprit: Culprit, run: RunTables, named: Named, delays: Delays) -> Culprit:
-    """With the cost, the cause, the rule and the steps of these."""
+def describe_origin(run: RunTables, named: Named, delays: Delays) -> Culprit:
+    """From the delays of one origin. Where it is, its saving and its evidence are added later."""
+    origin = int(delays.origin[0])
     main = Cause(int(np.argmax(sum_by(delays.cause, delays.cost_ns, len(Cause)))))
-    rule = "late_exit" if main is Cause.LATE_EXIT else named.rules[int(delays.origin[0])]
+    rule = "late_exit" if main is Cause.LATE_EXIT else named.rules[origin]
     by_step = sum_by(delays.step_index, delays.cost_ns, run.step_count)
-    return replace(
-        culprit,
+    return Culprit(
+        rank=int(run.ranks[origin]) if origin >= 0 else None,
         cost_ns=int(delays.cost_ns.sum()),
         cause=main.word,
         rule="most_steps" if rule == "slow_device" and main is not Cause.COMPUTE else rule,
-        steps=[*map(run.step_number, np.flatnonzero(by_step >= _NOTABLE_STEP_SHARE * by_step.max()).tolist())],
+        steps=[*map(run.step_number, notable_steps(by_step).tolist())],
     )
 
 

@@ -45,6 +45,7 @@ class PeerExcess(Columns):
     compute_ns: Array
     copy_ns: Array
     idle_ns: Array
+    faint_ns: Array  # extra compute that is within the noise, and so counts only on a device that is slow throughout
     # What to add to its work, and what share to its idle time: with stragglers levelled, and cut to the peers' median.
     levelled_ns: Array
     levelled_idling: Array
@@ -56,14 +57,53 @@ class PeerExcess(Columns):
         total: Array = self.compute_ns + self.copy_ns + self.idle_ns
         return total
 
+    def with_slow_devices(self, run: RunTables, slow_devices: Array) -> PeerExcess:
+        if not len(slow_devices):
+            return self
+        is_slow = np.isin(run.by_rank_step.rank_index, slow_devices)[run.tables.nodes.rank_step]
+        return self.replace(compute_ns=self.compute_ns + self.faint_ns * is_slow)
+
+
+@dataclass(frozen=True)
+class Paces(Columns):
+    """By rank: sums over its blocks of their compute over the usual, of the usual, and of their products."""
+
+    rank_index: Array
+    blocks: Array
+    over: Array
+    usual: Array
+    over_over: Array
+    over_usual: Array
+    usual_usual: Array
+
+    @staticmethod
+    def of(rank_index: Array, over_ns: Array, usual_ns: Array, count: int) -> Paces:
+        rows = np.flatnonzero(usual_ns > 0)
+        own, over, usual = rank_index[rows], over_ns[rows].astype(float), usual_ns[rows].astype(float)
+        products = (
+            np.bincount(own, a * b, count)
+            for a, b in ((over, 1), (usual, 1), (over, over), (over, usual), (usual, usual))
+        )
+        return Paces(np.arange(count), count_by(own, count), *products)
+
+    def slow_devices(self, count: int) -> Array:
+        """An excess that noise hides in each block stands out in their sum, if it is steady."""
+        sums = Paces(*(sum_by(self.rank_index, column, count) for column in vars(self).values()))
+        total, known = np.maximum(sums.usual, 1), sums.blocks > 0
+        share = sums.over / total
+        error = (
+            np.sqrt((sums.over_over - 2 * share * sums.over_usual + share**2 * sums.usual_usual).clip(min=0)) / total
+        )
+        lead = share - (percentile(share[known], 50) if known.any() else 0)
+        return np.flatnonzero((sums.blocks >= _LEAST_BLOCKS) & (lead > np.maximum(_LEAST_SHARE, sigmas(count) * error)))
+
 
 def sigmas(comparisons: int) -> float:
     """How far out the worst of so many healthy samples may lie, with room to spare: 4 for 100, 6.7 for 10 million."""
     return float(np.sqrt(2 * np.log(max(comparisons, 2))) + 1)
 
 
-def compare_with_peers(job: MatchedJob, times: StepTimes) -> tuple[PeerExcess, Array]:
-    """And the members that compute slowly throughout."""
+def compare_with_peers(job: MatchedJob, times: StepTimes) -> tuple[PeerExcess, Paces]:
     run, nodes = job.run, job.run.tables.nodes
     blocks = find_blocks(job, times)
     block, count, peer_class, classes, kind = (
@@ -74,7 +114,7 @@ def compare_with_peers(job: MatchedJob, times: StepTimes) -> tuple[PeerExcess, A
         blocks.kind,
     )
     sizes, rank_index = count_by(peer_class, classes), run.by_rank_step.rank_index[blocks.rank_step]
-    noise = _Noise(rank_index, kind, (sizes < _FEW_PEERS)[peer_class], int(run.joined_steps.sum()))
+    noise = _Noise(rank_index, kind, (sizes < _FEW_PEERS)[peer_class], len(run.steps_here), run.step_count)
     levelled, levelled_idling, fixed, fixed_idling = np.zeros((4, len(nodes)), np.float32)
     usual_so_far, excesses = np.zeros(classes, np.int64), []
     for measure in ("compute", "copy", "idle"):
@@ -95,13 +135,11 @@ def compare_with_peers(job: MatchedJob, times: StepTimes) -> tuple[PeerExcess, A
             over = _beside_other_stages(run, blocks, total, over)
         scale, least = (usual_so_far, _LEAST_IDLE_SHARE) if measure == "idle" else (usual, _LEAST_SHARE)
         counted = noise.stands_out(over, scale.astype(np.float32)[peer_class], least)
-        if measure == "compute":
-            slow_devices = _slow_devices(
-                rank_index, over, usual.astype(np.float32)[peer_class] * (sizes > 1)[peer_class], len(run.ranks)
-            )
-            counted |= slow_devices[rank_index] & (over > 0)
         within, before = within.astype(np.float32), np.asarray(before, np.float32)
         excesses.append(lean((over * counted / whole)[block] * (within + before)))
+        if measure == "compute":
+            paces = Paces.of(rank_index, over, (usual * (sizes > 1))[peer_class], len(run.ranks))
+            faint = (np.maximum(over, 0) * ~counted / whole)[block] * within
         for work, idling, change in (
             (levelled, levelled_idling, (ideal[peer_class] - total).astype(np.float32)),
             (fixed, fixed_idling, -np.maximum(over, 0)),
@@ -113,9 +151,9 @@ def compare_with_peers(job: MatchedJob, times: StepTimes) -> tuple[PeerExcess, A
                 work += share * within
     node_class = np.where((sizes > 1)[peer_class], peer_class, NONE)[block]
     peer_excess = PeerExcess(
-        node_class, excesses[0], excesses[1], excesses[2], levelled, levelled_idling, fixed, fixed_idling
+        node_class, excesses[0], excesses[1], excesses[2], faint, levelled, levelled_idling, fixed, fixed_idling
     )
-    return peer_excess, np.flatnonzero(slow_devices)
+    return peer_excess, paces
 
 
 def _beside_other_stages(run: RunTables, blocks: Blocks, compute_ns: Array, over_ns: Array) -> Array:
@@ -136,18 +174,6 @@ def _beside_other_stages(run: RunTables, blocks: Blocks, compute_ns: Array, over
     return result
 
 
-def _slow_devices(rank_index: Array, over_ns: Array, usual_ns: Array, count: int) -> Array:
-    """By rank. An excess that noise hides in each block stands out in their sum, if it is steady."""
-    rows = np.flatnonzero(usual_ns > 0)
-    rank_index, over_ns, usual_ns = rank_index[rows], over_ns[rows], usual_ns[rows]
-    total, samples = np.maximum(sum_by(rank_index, usual_ns, count), 1), count_by(rank_index, count)
-    share = sum_by(rank_index, over_ns, count) / total
-    error = np.sqrt(sum_by(rank_index, (over_ns - share[rank_index] * usual_ns) ** 2, count)) / total
-    lead = share - (percentile(share[samples > 0], 50) if len(rows) else 0)
-    slow: Array = (samples >= _LEAST_BLOCKS) & (lead > np.maximum(_LEAST_SHARE, sigmas(count) * error))
-    return slow
-
-
 def _parts(job: MatchedJob, measure: str) -> tuple[Array, Array | int]:
     """How much of a measure lies within each node, and how much in the gap before it."""
     nodes = job.run.tables.nodes
@@ -161,7 +187,7 @@ def _common_loader_waits(run: RunTables, blocks: Blocks) -> Array | int:
     waits = run.tables.host_waits
     waits = waits.take((waits.kind == WaitKind.LOADER) & (waits.waited_ns > 0))
     rank_index = run.by_rank_step.rank_index[run.tables.nodes.rank_step[waits.next_node]]
-    is_bound = count_by(rank_index, len(run.ranks)) >= _MOSTLY * run.joined_steps.sum()
+    is_bound = count_by(rank_index, len(run.ranks)) >= _MOSTLY * len(run.steps_here)
     if np.count_nonzero(is_bound) <= _MOSTLY * len(run.ranks):
         return 0
     usual = median_by(rank_index, waits.waited_ns, len(run.ranks))[rank_index]
@@ -175,14 +201,16 @@ class _Noise:
     rank_index: Array
     kind: Array
     few_peers: Array
-    steps: int
+    steps: int  # that the blocks are of
+    run_steps: int
 
     def stands_out(self, excess_ns: Array, scale_ns: Array, least_share: float) -> Array:
         share = excess_ns / np.maximum(scale_ns, 1)
         suspects: Array = (excess_ns > _LEAST_NS) & (share > least_share)
         doubtful = np.flatnonzero(suspects & (share <= MOST_SHARE))
         if len(doubtful):
-            suspects[doubtful] = share[doubtful] > sigmas(len(share)) * self._spread(share)[self.kind[doubtful]]
+            bar = sigmas(len(share) * max(self.run_steps, 1) // max(self.steps, 1))
+            suspects[doubtful] = share[doubtful] > bar * self._spread(share)[self.kind[doubtful]]
         return suspects
 
     def _spread(self, share: Array) -> Array:

@@ -10,8 +10,10 @@ from commscope.analysis.blame.critical_path import Cause, Delays, transfer_origi
 from commscope.analysis.blame.local_excess import PeerExcess
 from commscope.analysis.blame.transfer_excess import Transfers
 from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import LEAST_COMPARABLE_STEPS, StepTimes
-from commscope.columnar.groupby import NONE, Array, first_by, group_ids, median_by, sum_by
+from commscope.columnar.columns import Columns
+from commscope.columnar.groupby import Array, argmin_by, first_by, group_ids, median_by, sum_by
 from commscope.result.schema import RuleName
 
 MOST_STEPS = 0.6  # an origin that is slow in so many of the steps lasts
@@ -26,7 +28,7 @@ _PLAIN_SHARE = 0.2  # of the step; so much is a fault even in less time than tha
 
 
 @dataclass(frozen=True)
-class StepCosts:
+class StepCosts(Columns):
     """Cost by origin and step."""
 
     origin: Array
@@ -83,47 +85,50 @@ def apply_rules(delays: Delays, slow_devices: Array, often_slow: Array, steps: S
     }
 
 
-def slow_in_a_step(job: MatchedJob, peer_excess: PeerExcess, transfers: Transfers, step_ns: Array) -> Array:
-    """An origin for each step in which it is slow: on the critical path or not, since equal ranks take turns on it."""
-    run, excess = job.run, peer_excess.excess_ns
-    by_rank_step = sum_by(run.tables.nodes.rank_step, excess, len(run.tables.rank_steps)).astype(np.int64)
-    rows, collectives = np.flatnonzero(run.by_rank_step.step_index >= 0), np.flatnonzero(transfers.excess_ns > 0)
-    # Where every rank has its turn within a step, none is slower than the rest.
-    by_rank_step = (
-        by_rank_step[rows]
-        - median_by(run.by_rank_step.step_index[rows], by_rank_step[rows], run.step_count)[
-            run.by_rank_step.step_index[rows]
-        ]
-    )
-    costs = StepCosts.of(
-        np.concatenate([run.by_rank_step.rank_index[rows], transfer_origins(transfers, collectives)]),
-        np.concatenate([run.by_rank_step.step_index[rows], run.by_comm.step_index[job.collectives.last[collectives]]]),
-        np.concatenate([by_rank_step, transfers.excess_ns[collectives]]),
-    )
-    slow = (costs.step_index >= 0) & (costs.cost_ns > _LASTING_SHARE * np.append(step_ns, 0)[costs.step_index])
-    origins: Array = costs.origin[slow]
-    return origins
+@dataclass(frozen=True)
+class Excesses:
+    """On the critical path or not, since equal ranks take turns on it."""
 
+    rows: Array  # of the whole run's rank steps
+    local_ns: Array
+    of_transfers: StepCosts
 
-def in_most_steps(origins: Array, steps: int) -> Array:
-    """From an origin for each step that it is in."""
-    listed, hits = np.unique(origins, return_counts=True)
-    lasting: Array = listed[hits >= MOST_STEPS * steps]
-    return lasting
+    @staticmethod
+    def of(job: MatchedJob, peer_excess: PeerExcess, transfers: Transfers) -> Excesses:
+        run, slow = job.run, np.flatnonzero(transfers.excess_ns > 0)
+        local = sum_by(run.tables.nodes.rank_step, peer_excess.excess_ns, len(run.tables.rank_steps)).astype(np.int64)
+        step_index = run.by_comm.step_index[job.collectives.last[slow]]
+        of_transfers = StepCosts.of(transfer_origins(transfers, slow), step_index, transfers.excess_ns[slow])
+        return Excesses(run.steps.row[local > 0], local[local > 0], of_transfers)
+
+    def slow_in_most_steps(self, run: RunTables, step_ns: Array) -> Array:
+        """Where every rank has its turn within a step, none is slower than the rest."""
+        rows, routes = np.flatnonzero(run.by_rank_step.step_index >= 0), self.of_transfers
+        local, step_index = (
+            sum_by(self.rows, self.local_ns, len(run.steps.row))[rows],
+            run.by_rank_step.step_index[rows],
+        )
+        costs = StepCosts.of(
+            np.append(run.by_rank_step.rank_index[rows], routes.origin),
+            np.append(step_index, routes.step_index),
+            np.append(local - median_by(step_index, local, run.step_count)[step_index], routes.cost_ns),
+        )
+        slow = (costs.step_index >= 0) & (costs.cost_ns > _LASTING_SHARE * np.append(step_ns, 0)[costs.step_index])
+        origins, hits = np.unique(costs.origin[slow], return_counts=True)
+        steps = np.count_nonzero(step_ns)
+        lasting: Array = origins[(hits >= MOST_STEPS * steps) & (steps >= LEAST_COMPARABLE_STEPS)]
+        return lasting
 
 
 def device_excess(job: MatchedJob, peer_excess: PeerExcess, slow_devices: Array) -> Delays:
-    """All of these devices' extra compute, on the critical path or not."""
-    run = job.run
-    rows = np.flatnonzero(peer_excess.compute_ns > 0)
-    rank_step = run.tables.nodes.rank_step[rows]
-    rank_index, step_index = (
-        run.by_rank_step.rank_index[rank_step].astype(np.int64),
-        run.by_rank_step.step_index[rank_step],
-    )
-    cost = peer_excess.compute_ns[rows].astype(np.int64)
-    own = Delays(rank_index, np.full(len(rows), Cause.COMPUTE), cost, step_index, rows, np.full(len(rows), NONE))
-    return own.take(np.isin(rank_index, slow_devices) & (step_index >= 0))
+    """All of these devices' extra compute, on the critical path or not: each step's, at its costliest node."""
+    own, rank_step = job.run.by_rank_step, job.run.tables.nodes.rank_step
+    chosen = np.isin(own.rank_index, slow_devices) & (own.step_index >= 0)
+    rows = np.flatnonzero(chosen[rank_step] & (peer_excess.compute_ns > 0))
+    (ids, count), cost = group_ids(rank_step[rows]), peer_excess.compute_ns[rows].astype(np.int64)
+    node = rows[argmin_by(ids, -cost, count)]
+    origin, step_index = own.rank_index[rank_step[node]].astype(np.int64), own.step_index[rank_step[node]]
+    return Delays.of(origin, np.full(count, Cause.COMPUTE), sum_by(ids, cost, count), step_index, node)
 
 
 def masked_excess(own: Delays, named: Delays) -> Delays:

@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from commscope.analysis.blame.critical_path import Cause, Delays, attribute, walk_back
-from commscope.analysis.blame.local_excess import PeerExcess
-from commscope.analysis.blame.rules import (
-    MOST_STEPS,
-    StepCosts,
-    apply_rules,
-    cost_of_origin,
-    device_excess,
-    in_most_steps,
-    masked_excess,
-    slow_in_a_step,
-)
-from commscope.analysis.blame.transfer_excess import Transfers, compare_transfers
-from commscope.analysis.blame.unmatched_waits import find_unmatched_waits, without_echoes
-from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.blame.critical_path import Cause, Delays
+from commscope.analysis.blame.observe import Norms, Observations, WorkCounts
+from commscope.analysis.blame.rules import MOST_STEPS, StepCosts, apply_rules, cost_of_origin, masked_excess
+from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import LEAST_COMPARABLE_STEPS, StepTimes
 from commscope.columnar.groupby import Array, argmin_by, distinct, group_ids, median_by, sum_by
 from commscope.result.schema import Pattern, RuleName
 
-_MINOR_WORK = 0.02  # of a rank's longest piece of work; a shorter one is mostly noise
 _NEARLY_ALL = 0.9  # of its pieces of work
 _ALIKE = 0.4  # of the worst culprit's cost
 _FEW_STEPS = 1 / 3  # delays in no more of the steps than this are one-offs
@@ -35,25 +21,6 @@ _EXPLAINS_STEP = 0.25  # of a slow step's excess, for an origin to be named as i
 _EXPLAINS_NEXT_STEP = 0.5  # more is asked where the delay was carried over from the step before
 _TWO_STALLS_SHARE = 0.8  # of all delay; if two stalls make up this much, the rest is no pattern
 _LEADING_SHARE = 0.5  # of all delay, for the worst origin to be the fixed one
-
-
-@dataclass(frozen=True)
-class Observations:
-    """What the rules need of some steps. It is small, so those of many slices can be put together."""
-
-    delays: Delays  # on the critical path
-    is_inferred: Array  # by delay: it was found behind unmatched collectives
-    slow_origins: Array  # one for each step in which it is slow
-    slow_devices: Array  # likewise
-    device_excess: Delays
-
-    @staticmethod
-    def merged(parts: Sequence[Observations]) -> Observations:
-        columns = ([getattr(part, name) for part in parts] for name in vars(parts[0]))
-        joined: list[Any] = [
-            Delays.concat(same) if isinstance(same[0], Delays) else np.concatenate(same) for same in columns
-        ]
-        return Observations(*joined)
 
 
 @dataclass(frozen=True)
@@ -70,41 +37,13 @@ class Named:
         return self.charged.take(self.charged.origin == origin)
 
 
-@dataclass(frozen=True)
-class Blame(Named):
-    peer_excess: PeerExcess
-    transfers: Transfers
-    path: Array
-    observations: Observations
-
-    def without_tables(self) -> Named:
-        return Named(*(getattr(self, field.name) for field in fields(Named)))
-
-
-def assign_blame(job: MatchedJob, peer_excess: PeerExcess, slow_devices: Array, steps: StepTimes) -> Blame:
-    transfers, path = compare_transfers(job), walk_back(job)
-    delays = attribute(job, peer_excess, transfers, path)
-    unmatched = find_unmatched_waits(job, peer_excess, steps, delays)
-    delays = without_echoes(Delays.concat([delays.take(~np.isin(delays.node, unmatched.node)), unmatched]))
-    seen = Observations(
-        delays=delays,
-        is_inferred=np.isin(delays.node, unmatched.node),
-        slow_origins=slow_in_a_step(job, peer_excess, transfers, steps.usual_ns),
-        slow_devices=np.repeat(slow_devices, max(int(np.count_nonzero(steps.usual_ns)), 1)),
-        device_excess=device_excess(job, peer_excess, slow_devices),
-    )
-    named = name_culprits(seen, steps, len(job.run.ranks))
-    return Blame(**vars(named), peer_excess=peer_excess, transfers=transfers, path=path, observations=seen)
-
-
-def name_culprits(seen: Observations, steps: StepTimes, ranks: int) -> Named:
-    delays, count = seen.delays, int(np.count_nonzero(steps.usual_ns))
-    slow_devices = in_most_steps(seen.slow_devices, count)
-    often_slow = in_most_steps(seen.slow_origins[: None if count >= LEAST_COMPARABLE_STEPS else 0], count)
+def name_culprits(run: RunTables, seen: Observations, norms: Norms) -> Named:
+    delays, steps, slow_devices, ranks = seen.delays, norms.times, norms.slow_devices, len(run.ranks)
+    count, often_slow = int(np.count_nonzero(steps.usual_ns)), seen.excesses.slow_in_most_steps(run, steps.usual_ns)
     counted = apply_rules(delays, slow_devices, often_slow, steps)
     is_kept, lasts = np.any([*counted.values()], axis=0), counted["slow_device"] | counted["most_steps"]
     kept = delays.take(is_kept)
-    own_excess = masked_excess(seen.device_excess.take(np.isin(seen.device_excess.origin, slow_devices)), kept)
+    own_excess = masked_excess(seen.device_excess, kept)
     charged = Delays.concat(
         [own_excess, kept.take(~((kept.cause == Cause.COMPUTE) & np.isin(kept.origin, own_excess.origin)))]
     )
@@ -119,6 +58,7 @@ def name_culprits(seen: Observations, steps: StepTimes, ranks: int) -> Named:
     counted = {"unmatched_waits": is_kept & seen.is_inferred, **counted}
     rules: dict[int, RuleName] = dict.fromkeys(origins, "masked")
     rules.update(_main_rules(delays, counted))
+    rules.update((origin, "hot_expert") for origin in origins if _has_hot_experts(seen.hot_work, charged, origin))
     return Named(kept, charged, origins, rules, by_step, pattern, inferred)
 
 
@@ -178,14 +118,10 @@ def _pattern(passing: Delays, steps: int) -> Pattern:
     return "fixed" if leads else "rotating"
 
 
-def with_hot_experts(job: MatchedJob, blame: Blame, hot_ranks: Sequence[int]) -> Blame:
+def _has_hot_experts(work: WorkCounts, charged: Delays, origin: int) -> bool:
     """A rank with hot experts computes for longer in those alone, whereas a slow device does so in everything."""
-    run, nodes, rules = job.run, job.run.tables.nodes, dict(blame.rules)
-    for origin in set(np.searchsorted(run.ranks, hot_ranks).tolist()) & set(blame.origins):
-        rows = np.flatnonzero((run.by_rank_step.rank_index == origin)[nodes.rank_step])
-        rows = rows[nodes.compute_ns[rows] >= _MINOR_WORK * nodes.compute_ns[rows].max()]
-        delays = blame.delays_of(origin)
-        is_compute = 2 * delays.cost_ns[delays.cause == Cause.COMPUTE].sum() > delays.cost_ns.sum()
-        if is_compute and np.mean(blame.peer_excess.compute_ns[rows] > 0) < _NEARLY_ALL:
-            rules[origin] = "hot_expert"
-    return replace(blame, rules=rules)
+    if not len(own := work.take(work.rank_index == origin)):
+        return False
+    delays = charged.take(charged.origin == origin)
+    is_compute = 2 * delays.cost_ns[delays.cause == Cause.COMPUTE].sum() > delays.cost_ns.sum()
+    return bool(is_compute and own.slow.sum() < _NEARLY_ALL * own.pieces.sum())

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from commscope.analysis.blame.local_excess import sigmas
-from commscope.analysis.blame.untraced import UsualLengths, absent_ranks, with_untraced
+from commscope.analysis.blame.untraced import absent_ranks, lacks_a_trace, lone_places
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import (
     NONE,
     Array,
     argmin_by,
-    count_by,
     count_distinct_by,
     first_by,
     group_ids,
@@ -23,16 +22,18 @@ from commscope.columnar.groupby import (
     median_by,
     min_by,
     ordinals,
-    percentiles_by,
     scramble,
     sum_by,
 )
+from commscope.columnar.samples import Classes, Samples
 from commscope.model.step_markers import serving_phase
 from commscope.model.vocabulary import ALL_TO_ALL, RECV
 
 _LEAST_SHARE, _MOST_SHARE = 0.25, 1.0  # transfers vary more than kernels do
 _MOSTLY = 0.5  # of a route's transfers in a step, by time; one that is slow in fewer only jitters
 _ROUTE_BITS = 2**40 - 1  # enough to tell a million routes apart
+_LEAST_SAMPLES = 3  # with fewer, the median of transfers that lack members may itself hold a wait
+_FEW_ROUTES = 32  # of one class; among more, the slowest healthy route is no quicker than the slowest healthy transfer
 _LEAST_NS = 20_000  # about the latency of a small collective
 
 
@@ -47,49 +48,142 @@ class Transfers(Columns):
     blamed: Array  # the one member that all slow routes through it have in common, or NONE
 
 
-def compare_transfers(job: MatchedJob) -> Transfers:
-    collectives, comms = job.collectives, job.run.tables.comms
-    count = len(collectives)
-    lead = argmin_by(job.waits.collective, comms.op == RECV, count)
-    kind, _ = _transfer_kinds(job, lead)
-    # How long a transfer takes beside others depends on how they fall together.
-    shared = sum_by(job.waits.collective, job.links.is_shared, count) > 0
-    peer_class, classes = group_ids(kind, collectives.hosts, collectives.complete, shared)
-    route, took = _routes(job, lead), collectives.transfer_ns
-    low, usual = (column[peer_class] for column in percentiles_by(peer_class, took, classes, 16, 50))
-    # With half of the routes slow, the median of all transfers is the slowest of the healthy ones.
-    own, routes = group_ids(peer_class, route)
-    of_routes = median_by(peer_class[first_by(own, routes)], median_by(own, took, routes), classes)[peer_class]
-    lengths = UsualLengths(low, np.minimum(usual, np.maximum(of_routes, low)), collectives.complete)
-    lengths = with_untraced(job, lengths, lead, kind, count_by(peer_class, classes)[peer_class], _LEAST_SHARE)
-    # Between processes of one host, gloo's speed is that of whichever cores are free.
-    judged = lengths.judged & ~shared & ~(job.run.by_comm.on_cpu[lead] & (collectives.hosts == 1))
-    usual = np.where(shared, took, lengths.usual_ns)
+@dataclass(frozen=True)
+class _Alike(Columns):
+    """Peer classes of transfers."""
+
+    key: Array
+    kind: Array  # a key for what is moved, whatever its reach and however many members were recorded
+    complete: Array
+    low_route: Array
+    high_route: Array
+
+
+@dataclass(frozen=True)
+class TransferTimes:
+    """By peer class. They add up over steps."""
+
+    alike: _Alike
+    times: Samples  # tagged by route, where a class has few
+    lone: Samples  # by place, of calls whose partners have no trace
+
+
+@dataclass(frozen=True)
+class TransferClasses:
+    """By collective, but for the last three."""
+
+    peer_class: Classes
+    route: Array
+    shared: Array  # with other transfers on its link
+    timed: Array  # its length says something of a link
+    untraced: Array
+    lone: Array  # the collectives of one member, whose partners have no trace
+    lone_place: Classes
+    lone_peers_ns: Array
+
+    @staticmethod
+    def of(job: MatchedJob) -> tuple[TransferClasses, TransferTimes]:
+        collectives, count = job.collectives, len(job.collectives)
+        lead = argmin_by(job.waits.collective, job.run.tables.comms.op == RECV, count)
+        kinds, route, untraced = _transfer_kinds(job, lead), _routes(job, lead), lacks_a_trace(job)
+        kind = kinds.keys[kinds.ids]
+        # How long a transfer takes beside others depends on how they fall together.
+        shared = sum_by(job.waits.collective, job.links.is_shared, count) > 0
+        classes = Classes.of(kind, collectives.hosts, collectives.complete, shared)
+        ids, first = classes.ids, first_by(classes.ids, len(classes.keys))
+        routes = (fold(ids, route, len(first)) for fold in (min_by, max_by))
+        alike = _Alike(classes.keys, kind[first], collectives.complete[first], *routes)
+        tag = np.where((count_distinct_by(ids, route, len(first)) <= _FEW_ROUTES)[ids], route, NONE)
+        lone = np.flatnonzero(untraced & (collectives.members == 1))
+        places, peers = lone_places(job, lead[lone], kind[lone], _LEAST_SHARE)
+        # Between processes of one host, gloo's speed is that of whichever cores are free.
+        timed = ~shared & ~(job.run.by_comm.on_cpu[lead] & (collectives.hosts == 1))
+        lone_times = Samples.of(places, np.zeros(len(lone), np.int8), job.run.tables.comms.duration_ns[lead[lone]])
+        times = TransferTimes(alike, Samples.of(classes, tag, collectives.transfer_ns), lone_times)
+        return TransferClasses(classes, route, shared, timed, untraced, lone, places, peers), times
+
+
+@dataclass(frozen=True)
+class _Lengths(Columns):
+    """By class, in order of key."""
+
+    key: Array
+    samples: Array
+    low_ns: Array  # the fast side, from which noise is judged
+    usual_ns: Array
+
+    @staticmethod
+    def of(samples: Samples) -> _Lengths:
+        ids, count = group_ids(samples.key)
+        low, usual = samples.percentiles(ids, count, 16, 50)
+        # With half of the routes slow, the median of all transfers is the slowest of the healthy ones.
+        own, routes = group_ids(ids, samples.tag)
+        of_routes = median_by(ids[first_by(own, routes)], samples.percentiles(own, routes, 50)[0], count)
+        usual = np.minimum(usual, np.maximum(of_routes, low))
+        return _Lengths(samples.key[first_by(ids, count)], sum_by(ids, samples.count, count), low, usual)
+
+    def rows(self, classes: Classes) -> Array:
+        rows: Array = np.searchsorted(self.key, classes.keys)[classes.ids]
+        return rows
+
+
+@dataclass(frozen=True)
+class UsualTransfers:
+    """Over the whole run."""
+
+    lengths: _Lengths
+    has_siblings: Array  # beside those
+    sibling_ns: Array  # of its complete siblings the slowest, as the reach of one that lacks members is unknown
+    lone: _Lengths
+
+    @staticmethod
+    def of(times: TransferTimes) -> UsualTransfers:
+        lengths, alike = _Lengths.of(times.times), times.alike
+        ids, (kind, kinds) = np.searchsorted(lengths.key, alike.key), group_ids(alike.kind)
+        low, high = min_by(ids, alike.low_route, len(lengths)), max_by(ids, alike.high_route, len(lengths))
+        sibling = max_by(kind[alike.complete], lengths.usual_ns[ids[alike.complete]], kinds)[kind]
+        return UsualTransfers(lengths, low != high, sibling[first_by(ids, len(lengths))], _Lengths.of(times.lone))
+
+
+def compare_transfers(job: MatchedJob, classes: TransferClasses, run: UsualTransfers) -> Transfers:
+    """A collective that lacks a rank's trace is judged too, where something shows its usual length."""
+    rows, took, complete = run.lengths.rows(classes.peer_class), job.collectives.transfer_ns, job.collectives.complete
+    own, sibling = run.lengths.take(rows), run.sibling_ns[rows]
+    borrowed = classes.untraced & (sibling >= 0)
+    low, usual = np.where(borrowed, sibling, own.low_ns), np.where(borrowed, sibling, own.usual_ns)
+    judged = complete | borrowed | (classes.untraced & (own.samples >= _LEAST_SAMPLES))
+
+    lone, there, peers = classes.lone, run.lone.take(run.lone.rows(classes.lone_place)), classes.lone_peers_ns
+    judged[lone] &= ~job.is_pair[job.collectives.last[lone]]  # most of a send or receive may be a pipeline's bubble
+    known = (peers >= 0) | (there.samples >= _LEAST_SAMPLES)
+    for column, at_place in ((low, there.low_ns), (usual, there.usual_ns)):
+        column[lone[known]] = np.where(peers >= 0, peers, at_place)[known]
+    judged[lone[known]] = True
+
     # Noise is judged from the fast side, which slow links cannot reach.
-    margin = np.clip(sigmas(count) * (usual - lengths.low_ns), _LEAST_SHARE * usual, _MOST_SHARE * usual)
-    excess = (took - usual) * ((took - usual > np.maximum(margin, _LEAST_NS)) & judged)
-    has_siblings = (min_by(peer_class, route, classes) != max_by(peer_class, route, classes))[peer_class]
-    return Transfers(
-        usual, excess, has_siblings, route, _common_member(job, route, (excess > 0) & collectives.complete, usual)
-    )
+    usual = np.where(classes.shared, took, usual)
+    noise = sigmas(int(run.lengths.samples.sum())) * (usual - low)
+    margin = np.clip(noise, _LEAST_SHARE * usual, _MOST_SHARE * usual)
+    excess = (took - usual) * ((took - usual > np.maximum(margin, _LEAST_NS)) & judged & classes.timed)
+    blamed = _common_member(job, classes.route, (excess > 0) & complete, usual)
+    return Transfers(usual, excess, run.has_siblings[rows], classes.route, blamed)
 
 
-def _transfer_kinds(job: MatchedJob, lead: Array) -> tuple[Array, int]:
+def _transfer_kinds(job: MatchedJob, lead: Array) -> Classes:
     """The same operation, size and group size. With no size, the same place in the same role's step."""
     run, collectives, comms = job.run, job.collectives, job.run.tables.comms
-    signature = run.tables.nodes.signature[run.tables.places.node[lead]]
-    keys = [signature, collectives.size, collectives.bytes, job.roles.codes[lead]]
-    keys.append(comms.algorithm.codes[lead])
-    unsized = collectives.bytes < 0
+    signature, unsized = run.tables.nodes.signature[run.tables.places.node], collectives.bytes < 0
+    rank_step, place = run.tables.places.rank_step, np.zeros((3, len(lead)), np.int64)
     if unsized.any():
-        rank_step = run.tables.places.rank_step
-        place = ordinals(rank_step, run.tables.nodes.signature[run.tables.places.node])[lead]
+        own, step_index = rank_step[lead], run.by_comm.step_index[lead]
         # Sizes change from step to step in serving and in all-to-all.
-        varies = run.tables.rank_steps.marker.test(lambda name: serving_phase(name)[0])[rank_step[lead]]
-        varies |= (comms.op[lead] == ALL_TO_ALL) | (run.by_comm.step_index[lead] < 0)
-        step = np.where(run.by_comm.step_index[lead] >= 0, run.by_comm.step_index[lead], -1 - rank_step[lead])
-        keys += [place * unsized, run.by_rank_step.program[rank_step[lead]] * unsized, step * (unsized & varies)]
-    return group_ids(*keys)
+        varies = run.tables.rank_steps.marker.test(lambda name: serving_phase(name)[0])[own]
+        varies |= (comms.op[lead] == ALL_TO_ALL) | (step_index < 0)
+        step = np.where(step_index >= 0, step_index, -1 - run.steps.row[own]) * varies
+        place = np.stack([ordinals(rank_step, signature)[lead], run.by_rank_step.program[own], step]) * unsized
+    return Classes.of(
+        signature[lead], collectives.size, collectives.bytes, job.roles[lead], comms.algorithm[lead], *place
+    )
 
 
 def _routes(job: MatchedJob, lead: Array) -> Array:

@@ -6,36 +6,14 @@ its delay, of unknown cause, and the missing members are the suspects.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
-from commscope.columnar.columns import Columns
-from commscope.columnar.groupby import (
-    NONE,
-    Array,
-    count_by,
-    group_ids,
-    max_by,
-    median_by,
-    ordinals,
-    percentiles_by,
-    sum_by,
-)
+from commscope.columnar.groupby import NONE, Array, count_by, group_ids, median_by, ordinals, sum_by
+from commscope.columnar.samples import Classes
 
-_LEAST_SAMPLES = 3  # with fewer, the median may itself hold a wait
 _NEARLY_ALWAYS = 2 / 3  # of a rank's calls; a partner that is late less often shows beside the rank's own steps
 _MOST_ECHO = 1.5  # times a traced rank's delay
-
-
-@dataclass(frozen=True)
-class UsualLengths(Columns):
-    """By collective."""
-
-    low_ns: Array  # the fast side of its like, from which noise is judged
-    usual_ns: Array
-    judged: Array
 
 
 def lacks_a_trace(job: MatchedJob) -> Array:
@@ -65,45 +43,24 @@ def suspects_of(job: MatchedJob, events: Array) -> list[int]:
     return [rank for rank in (peers[peers >= 0].tolist() or listed) if rank not in present]
 
 
-def with_untraced(
-    job: MatchedJob, lengths: UsualLengths, lead: Array, kind: Array, samples: Array, least_share: float
-) -> UsualLengths:
-    """`lengths`, with the collectives that lack a trace judged too. `samples` is the size of each one's peer class."""
-    untraced, whole = lacks_a_trace(job), job.collectives.complete
-    # Against complete siblings, if any: the slowest, as its reach is unknown.
-    sibling = max_by(kind[whole], lengths.usual_ns[whole], int(kind.max(initial=0)) + 1)[kind]
-    borrowed = untraced & (sibling >= 0)
-    low, usual = np.where(borrowed, sibling, lengths.low_ns), np.where(borrowed, sibling, lengths.usual_ns)
-    judged = lengths.judged | borrowed | (untraced & (samples >= _LEAST_SAMPLES))
-    lone = np.flatnonzero(untraced & (job.collectives.members == 1))
-    judged[lone] &= ~job.is_pair[lead[lone]]  # most of a send or receive may be a pipeline's bubble
-    low_there, usual_there = _at_the_same_place(job, lead[lone], kind[lone], least_share)
-    lone, known = lone[usual_there >= 0], usual_there >= 0
-    low[lone], usual[lone], judged[lone] = low_there[known], usual_there[known], True
-    return UsualLengths(low, usual, judged)
-
-
-def _at_the_same_place(job: MatchedJob, events: Array, kind: Array, least_share: float) -> tuple[Array, Array]:
-    """A low and a usual length for events whose partners have no trace, or NONE.
+def lone_places(job: MatchedJob, events: Array, kind: Array, least_share: float) -> tuple[Classes, Array]:
+    """For events whose partners have no trace: their places, and their peers' length if they always exceed it.
 
     Such an event holds its wait too, and how much of a wait is normal depends on its place in the step.
     """
     run, comms, rank_step = job.run, job.run.tables.comms, job.run.tables.places.rank_step
     if not len(events):
-        return events, events
-    place, _ = group_ids(run.by_rank_step.program[rank_step], ordinals(rank_step), comms.bytes)
-    own, count = group_ids(place[events], run.by_comm.rank_index[events], kind)
-    low, usual = (column[own] for column in percentiles_by(own, comms.duration_ns[events], count, 16, 50))
-    usual[count_by(own, count)[own] < _LEAST_SAMPLES] = NONE
-
+        return Classes.of(events), events
+    place = (run.by_rank_step.program[rank_step], ordinals(rank_step), comms.bytes)
     # A partner that is always late shows only beside the ranks of this role whose partners are all there.
-    there, count = group_ids(place, run.by_comm.step_index)
-    peers = np.flatnonzero(job.collectives.complete[job.waits.collective])
+    there, count = group_ids(*place, run.by_comm.step_index)
+    peers = np.flatnonzero(~job.is_unsure)
     theirs = median_by(there[peers], comms.duration_ns[peers], count)[there[events]]
     longer = (theirs >= 0) & (comms.duration_ns[events] > (1 + least_share) * theirs)
     lane, lanes = group_ids(run.by_comm.rank_index[events], job.matching.group[events], comms.op[events])
-    always = (theirs >= 0) & (sum_by(lane, longer, lanes) > _NEARLY_ALWAYS * count_by(lane, lanes))[lane]
-    return np.where(always, theirs, low), np.where(always, theirs, usual)
+    always = (sum_by(lane, longer, lanes) > _NEARLY_ALWAYS * count_by(lane, lanes))[lane]
+    places = Classes.of(*(column[events] for column in place), run.by_comm.rank_index[events], kind)
+    return places, np.where(always, theirs, NONE)
 
 
 def is_echo(cost_ns: Array, traced_cost_ns: Array) -> Array:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.sites import Sites
 from commscope.analysis.reduce.tables import ExposedPieces, Reason
 from commscope.columnar.columns import Columns, Labels
-from commscope.columnar.groupby import NONE, Array, argmin_by, distinct, order_by, sum_by
+from commscope.columnar.groupby import NONE, Array, argmin_by, distinct, sum_by
 from commscope.model.vocabulary import OPS
 from commscope.result.calls import Calls
 from commscope.result.site_families import REASONS
@@ -26,10 +27,8 @@ class Stretches(Columns):
     waits: Array
 
 
-def every_call(job: MatchedJob, sites: Sites) -> Calls:
-    """By rank, and then by start."""
-    calls = describe_calls(job, sites, np.arange(len(job.run.tables.comms)))
-    return calls.take(order_by(calls.rank, calls.start_ns))
+def every_call(joined: JoinedSlice) -> Calls:
+    return describe_calls(joined.job, joined.sites, np.arange(len(joined.job.run.tables.comms)))
 
 
 def describe_calls(job: MatchedJob, sites: Sites, rows: Array) -> Calls:
@@ -40,10 +39,9 @@ def describe_calls(job: MatchedJob, sites: Sites, rows: Array) -> Calls:
     exposed = run.tables.places.exposed_ns[rows]
     reason = np.where(known & (exposed > 0), main_reasons(job, rows), NONE)
     last = run.by_comm.rank_index[job.collectives.last[waits.collective]]
-    steps = run.tables.rank_steps.step[run.sample_rank_step]
     return Calls(
         rank=run.ranks[rank_index],
-        step=np.append(steps, NONE)[run.by_comm.step_index[rows]],
+        step=np.append(run.steps.numbers, NONE)[run.by_comm.step_index[rows]],
         site=sites.labels[rows],
         op=Labels(comms.op, OPS),
         group=job.groups[rows],

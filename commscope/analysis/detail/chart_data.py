@@ -4,7 +4,8 @@ import numpy as np
 
 from commscope.analysis.blame.select_culprits import Named
 from commscope.analysis.join.run_tables import RunTables, optional
-from commscope.analysis.metrics.slow_steps import StepTimes, StepWaits
+from commscope.analysis.metrics.slow_steps import StepTimes
+from commscope.analysis.metrics.step_waits import StepWaits
 from commscope.columnar.groupby import Array, count_by, distinct, first_by, group_ids, order_by, sum_by
 from commscope.result.report_data import Bin, HeatMap, HeatRow
 

@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from commscope.analysis.blame.critical_path import Cause, Delays
-from commscope.analysis.blame.select_culprits import Blame
+from commscope.analysis.blame.observe import Blame
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.analysis.reduce.host.activity import launch_returned_ns
-from commscope.columnar.groupby import (
-    NONE,
-    Array,
-    count_distinct_by,
-    distinct,
-    first_by,
-    gather,
-    lookup,
-    max_by,
-    order_by,
-    sum_by,
-)
+from commscope.columnar.columns import Columns
+from commscope.columnar.groupby import NONE, Array, count_distinct_by, first_by, lookup, max_by, order_by, sum_by
 from commscope.columnar.intervals import Cover, reach_before
 from commscope.model.events import Events, rows_touching
 from commscope.model.host_spans import without_addresses
@@ -48,37 +38,27 @@ _LEAST_PRECISION = 0.3  # of the span, that must be idling; a wrapper around the
 _ANNOTATION_BONUS = 1.5  # the job's own name for a span says more than a call's
 
 
-def rank_step_bounds(run: RunTables, rank_steps: Array) -> tuple[Array, Array]:
-    """Where each rank step starts and ends. A timeline's first includes the gap before its first work."""
-    table, nodes = run.tables.rank_steps, run.tables.nodes
-    first = run.by_rank_step.first_node[rank_steps]
-    lead = np.where(gather(nodes.start_ns, first) == table.start_ns[rank_steps], gather(nodes.gap_ns, first, 0), 0)
-    return table.start_ns[rank_steps] - lead.clip(min=0), table.start_ns[rank_steps] + table.window_ns[rank_steps]
-
-
 @dataclass(frozen=True)
-class StepEvents:
-    """The events of some rank steps."""
+class StepSpans(Columns):
+    """Where some rank steps start and end. A timeline's first includes the gap before its first work."""
 
-    run: RunTables
-    events: Events
+    timeline: Array
+    start_ns: Array
+    end_ns: Array
 
     @staticmethod
-    def of(run: RunTables, detail: Detail, rank_steps: Array) -> StepEvents:
-        chosen = run.tables.rank_steps.take(distinct(rank_steps))
-        events = detail(chosen.timeline, *rank_step_bounds(run, distinct(rank_steps)))
-        return StepEvents(run, events.replace(name=events.name.compact().rename(without_addresses)))
+    def of(run: RunTables, rank_steps: Array) -> StepSpans:
+        own = run.tables.rank_steps.take(rank_steps)
+        return StepSpans(own.timeline, own.start_ns - own.lead_ns, own.start_ns + own.window_ns)
 
-    def during(self, rank_step: int) -> Events:
-        """What ran on its timeline during a rank step, cut to it."""
-        rank_steps, events = self.run.tables.rank_steps, self.events
-        low, high = rank_step_bounds(self.run, np.array([rank_step]))
-        events = events.take(rows_touching(events, rank_steps.timeline[[rank_step]], low + 1, high - 1)[0])
-        starts = np.maximum(events.start_ns, low)
-        return events.replace(start_ns=starts, duration_ns=np.minimum(events.end_ns, high) - starts)
-
-    def during_all(self, rank_steps: Array) -> Events:
-        return Events.concat([self.events.take(slice(0)), *map(self.during, rank_steps.tolist())])
+    def cut(self, events: Events) -> Events:
+        """What ran during each, cut to it."""
+        parts = [events.take(slice(0))]
+        for at, rows in enumerate(rows_touching(events, self.timeline, self.start_ns + 1, self.end_ns - 1)):
+            own = events.take(rows)
+            starts = np.maximum(own.start_ns, self.start_ns[at])
+            parts.append(own.replace(start_ns=starts, duration_ns=np.minimum(own.end_ns, self.end_ns[at]) - starts))
+        return Events.concat(parts)
 
 
 @dataclass(frozen=True)
@@ -86,10 +66,17 @@ class EvidenceQuery:
     """Some steps of one rank, to be compared with as many that are usual."""
 
     cause: CauseName
-    rank_steps: Array
-    references: Array
+    rank_steps: StepSpans
+    references: StepSpans
     reference: str
     idling: Cover | None = None  # where the device's idling was attributed; by default, anywhere
+
+
+def fetch_events(detail: Detail, queries: Sequence[EvidenceQuery]) -> Events:
+    spans = [own for query in queries for own in (query.rank_steps, query.references)]
+    wanted = StepSpans.concat([StepSpans(*np.zeros((3, 0), np.int64)), *spans])
+    events = detail(wanted.timeline, wanted.start_ns, wanted.end_ns)
+    return events.replace(name=events.name.compact().rename(without_addresses))
 
 
 def query_for(
@@ -128,7 +115,9 @@ def query_for(
         reference = f"step {run.step_number(typical)}" if len(rank_steps) == 1 else "a typical step"
     starts = nodes.start_ns[own.node]
     idling = Cover.of(starts - nodes.gap_ns[own.node], starts + nodes.duration_ns[own.node])
-    return EvidenceQuery(cause, rank_steps, references[references >= 0], reference, idling)
+    return EvidenceQuery(
+        cause, StepSpans.of(run, rank_steps), StepSpans.of(run, references[references >= 0]), reference, idling
+    )
 
 
 def transfer_evidence(job: MatchedJob, blame: Blame, delays: Delays) -> list[Evidence]:
@@ -155,19 +144,19 @@ def transfer_evidence(job: MatchedJob, blame: Blame, delays: Delays) -> list[Evi
     ]
 
 
-def find_evidence(query: EvidenceQuery, step_events: StepEvents) -> list[Evidence]:
+def find_evidence(query: EvidenceQuery, fetched: Events) -> list[Evidence]:
     """Only what took clearly longer than it does where it is compared."""
-    found = _longest(query, step_events)
+    found = _longest(query, fetched)
     return [item for item in found if item.time_ns > _LEAST_RATIO * (item.reference_ns or 0)]
 
 
-def _longest(query: EvidenceQuery, step_events: StepEvents) -> list[Evidence]:
-    own, usual = step_events.during_all(query.rank_steps), step_events.during_all(query.references)
+def _longest(query: EvidenceQuery, fetched: Events) -> list[Evidence]:
+    own, usual = query.rank_steps.cut(fetched), query.references.cut(fetched)
     if query.cause == "device":
         return [_queued_work(query, own, usual)]
-    names = step_events.events.name.values
+    names = fetched.name.values
     if query.cause == "host":
-        kinds, best = [HOST], _spans_over_idling(query, step_events, own)
+        kinds, best = [HOST], _spans_over_idling(query, own)
     else:
         kinds, best = [COPY] if query.cause == "copy" else list(range(COMM)), None
     took, reference = (
@@ -216,10 +205,10 @@ def _queued_work(query: EvidenceQuery, own: Events, usual: Events) -> Evidence:
     )
 
 
-def _spans_over_idling(query: EvidenceQuery, step_events: StepEvents, own: Events) -> Array:
+def _spans_over_idling(query: EvidenceQuery, own: Events) -> Array:
     """The names of the host spans that cover most of the idling and little else, best first."""
     work = own.take(own.kind < HOST)
-    idle = Cover.of(*rank_step_bounds(step_events.run, query.rank_steps)) - Cover.of(work.start_ns, work.end_ns)
+    idle = Cover.of(query.rank_steps.start_ns, query.rank_steps.end_ns) - Cover.of(work.start_ns, work.end_ns)
     if query.idling is not None:
         idle -= idle - query.idling
     spans, count = own.take(own.kind == HOST), len(own.name.values)

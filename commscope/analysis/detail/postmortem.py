@@ -1,4 +1,4 @@
-"""One step beside the typical step: what grew, where it began, and who waited for whom."""
+"""One step beside the typical step: what grew, and where it began."""
 
 from __future__ import annotations
 
@@ -8,29 +8,23 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from commscope.analysis.blame.critical_path import Delays
-from commscope.analysis.blame.describe import describe_origin
-from commscope.analysis.blame.select_culprits import Blame
-from commscope.analysis.detail.evidence import EvidenceQuery
-from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.blame.select_culprits import Named
+from commscope.analysis.detail.cases import Case
+from commscope.analysis.detail.evidence import EvidenceQuery, StepSpans
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import StepTimes, beside_typical
 from commscope.base.errors import CommscopeError
-from commscope.columnar.groupby import Array, sum_by
-from commscope.model.vocabulary import BUCKETS, OPS
+from commscope.columnar.groupby import Array
+from commscope.model.vocabulary import BUCKETS
+from commscope.result.mean_step import own_figure
 from commscope.result.phrases import CLEARLY_MORE, cause_phrase, culprit_name, evidence_phrase, in_group, sentence
-from commscope.result.schema import CauseName, Excess, Hop, Postmortem, Step, StepTraffic
+from commscope.result.schema import CauseName, Excess, Postmortem, Step, StepTraffic
 from commscope.result.units import duration, number_list, percent
 
 # As many as fit a page.
 _MOST_POSTMORTEMS = 5
-_MOST_HOPS = 5
 _MOST_ROWS = 5
-_MOST_WAITING_RANKS = 16
 _MINOR_GROWTH = 0.05  # of the most that any rank grew; less is noise
-_MINOR_HOP = 0.02  # of the culprit's cost; a shorter wait does not carry it
-_LONG_HOP = 0.5  # of the longest wait that could come next
-WAITED_SHARE = 0.25  # of a collective's delay, for a member to be said to have waited
 _CAUSE_OF_BUCKET: dict[str, CauseName] = {
     "compute": "compute",
     "fused": "compute",
@@ -51,16 +45,15 @@ class Draft:
     """A postmortem before the replay and the detail pass."""
 
     postmortem: Postmortem
-    delays: Delays | None  # its culprit's, in this step
-    collectives: list[int]  # of its chain
+    case: Case | None  # of its culprit, in this step
     query: EvidenceQuery | None  # if it has no culprit
 
 
-def choose_steps(run: RunTables, times: StepTimes, asked: int | None, among: Array | None = None) -> list[int]:
-    """The step asked for, or else the slow ones, worst first; with none slow, the worst."""
-    timed = set(run.by_rank_step.step_index[run.by_rank_step.has_exposure].tolist())
-    order = [i for i in np.lexsort((-times.duration_ns, -times.excess_ns, ~times.slow)).tolist() if i in timed]
-    order = [i for i in order if among is None or among[i]]
+def choose_steps(run: RunTables, times: StepTimes, asked: int | None, among: Array) -> list[int]:
+    """The step asked for; or else among some steps the slow ones, worst first, and with none slow, the worst."""
+    timed = run.ranks_by_step(run.by_rank_step.has_exposure)[:-1] > 0
+    order = np.lexsort((-times.duration_ns, -times.excess_ns, ~times.slow))
+    order = order[(timed & (among | (asked is not None)))[order]].tolist()
     if asked is None:
         return [step_index for step_index in order if times.slow[step_index]][:_MOST_POSTMORTEMS] or order[:1]
     numbers = {number for number in map(run.step_number, range(run.step_count)) if number is not None}
@@ -71,8 +64,8 @@ def choose_steps(run: RunTables, times: StepTimes, asked: int | None, among: Arr
 
 
 def draft_postmortem(
-    job: MatchedJob,
-    blame: Blame | None,
+    run: RunTables,
+    named: Named | None,
     steps: list[Step],
     traffic: list[StepTraffic],
     times: StepTimes,
@@ -81,37 +74,37 @@ def draft_postmortem(
     step, typical = steps[step_index], int(times.typical[step_index])
     usual = steps[typical] if typical >= 0 else step
     buckets = [
-        Excess(name=name.removesuffix("_ns"), time_ns=getattr(step, name), typical_ns=getattr(usual, name))
+        Excess(name=name.removesuffix("_ns"), time_ns=own_figure(step, name), typical_ns=own_figure(usual, name))
         for name in BUCKETS
     ]
-    ranks, query = _grown_ranks(job.run, times, step_index, buckets) if typical not in (-1, step_index) else ([], None)
-    delays, collectives = None, []
-    if blame and step_index in blame.step_origins:
-        origin, attributed = blame.step_origins[step_index]
-        delays = blame.delays.take((blame.delays.origin == origin) & (blame.delays.step_index == attributed))
-        collectives = _chain(job, blame, delays, step_index)
+    ranks, query = _grown_ranks(run, times, step_index, buckets) if typical not in (-1, step_index) else ([], None)
+    case = None
+    if named and step_index in named.step_origins:
+        origin, attributed = named.step_origins[step_index]
+        own = named.delays.take((named.delays.origin == origin) & (named.delays.step_index == attributed))
+        case = Case.of(run, named, own, attributed)
     postmortem = Postmortem(
         step=step.step,
         step_index=step_index,
+        began_at=step.began_at,
+        phase=step.phase,
         slow=bool(times.slow[step_index]),
         verdict="",
-        duration_ns=step.duration_ns or 0,
+        duration_ns=own_figure(step, "duration_ns") or 0,
         typical_step=usual.step if typical >= 0 else None,
-        typical_ns=usual.duration_ns if typical >= 0 else None,
+        typical_ns=own_figure(usual, "duration_ns") if typical >= 0 else None,
         buckets=buckets,
-        ops=op_excesses(traffic, step_index, typical if typical >= 0 else step_index),
+        ops=_op_excesses(traffic, step_index, typical if typical >= 0 else step_index),
         ranks=ranks,
-        culprit=describe_origin(job, blame, delays) if blame and delays else None,
-        chain=[_hop(job, collective) for collective in collectives],
     )
-    return Draft(postmortem, delays, collectives, None if delays or not postmortem.slow else query)
+    return Draft(postmortem, case, None if case or not postmortem.slow else query)
 
 
-def op_excesses(traffic: list[StepTraffic], step_index: int, typical: int) -> list[Excess]:
+def _op_excesses(traffic: list[StepTraffic], step_index: int, typical: int) -> list[Excess]:
     exposed: dict[int, Counter[str]] = {step_index: Counter(), typical: Counter()}
     for row in traffic:
         if row.step_index in exposed:
-            exposed[row.step_index][in_group(row.op, row.group)] += row.exposed_comm_ns or 0
+            exposed[row.step_index][in_group(row.op, row.group)] += own_figure(row, "exposed_comm_ns") or 0
     rows = [
         Excess(name=n, time_ns=exposed[step_index][n], typical_ns=exposed[typical][n])
         for n in exposed[step_index] | exposed[typical]
@@ -143,57 +136,15 @@ def _grown_ranks(
     if cause is None or not rows:
         return rows, None
     return rows, EvidenceQuery(
-        cause, own[order[:1]], usual[order[:1]], f"step {run.step_number(times.typical[step_index])}"
+        cause,
+        StepSpans.of(run, own[order[:1]]),
+        StepSpans.of(run, usual[order[:1]]),
+        f"step {run.step_number(times.typical[step_index])}",
     )
 
 
 def _most_grown(rows: list[Excess]) -> Excess:
     return max(rows, key=lambda row: row.time_ns - row.typical_ns)
-
-
-def _chain(job: MatchedJob, blame: Blame, delays: Delays, step_index: int) -> list[int]:
-    """From the origin onwards, the collectives at which the delay reached ranks that it had not reached before."""
-    run, collectives, origin = job.run, job.collectives, int(delays.origin[0])
-    rows = np.flatnonzero((run.by_comm.step_index[collectives.last] == step_index) & (collectives.members > 1))
-    late = run.by_comm.rank_index[collectives.last[rows]]
-    arrival = job.matching.clocks.align(late, run.tables.comms.start_ns[collectives.last[rows]])
-    reached = np.zeros(len(run.ranks), bool)
-    reached[origin if origin >= 0 else run.by_comm.rank_index[job.members_of(delays.collective[0])]] = True
-    on_path = np.isin(run.tables.places.node[collectives.last[rows]], blame.path)
-    skewed = sum_by(job.waits.collective, job.start_skew_ns, len(collectives))[rows] > 0
-    delay = collectives.delay_ns[rows] * ~skewed
-    candidates = delay > _MINOR_HOP * delays.cost_ns.sum()
-    chain: list[int] = []
-    while len(chain) < _MOST_HOPS and (open_ := np.flatnonzero(candidates & reached[late])).size:
-        # The first of the longer waits. A delay that builds up over the step shows only as many short ones.
-        open_ = open_[delay[open_] >= _LONG_HOP * delay[open_].max()]
-        index = open_[np.lexsort((~on_path[open_], arrival[open_]))[0]]
-        same_route = blame.transfers.route[rows] == blame.transfers.route[rows[index]]
-        candidates &= ~same_route
-        members = run.by_comm.rank_index[job.members_of(rows[index])]
-        if not reached[members].all():
-            reached[members] = True
-            chain.append(int(rows[index]))
-    return chain
-
-
-def _hop(job: MatchedJob, collective: int) -> Hop:
-    run, last, events = job.run, job.collectives.last[collective], job.members_of(collective)
-    delay = int(job.collectives.delay_ns[collective])
-    waiting: Array = np.sort(
-        run.ranks[run.by_comm.rank_index[events[job.waits.wait_ns[events] >= WAITED_SHARE * delay]]]
-    )
-    longest = events[np.argmax(job.waits.wait_ns[events])]
-    began = run.tables.rank_steps.start_ns[run.tables.places.rank_step[longest]]
-    return Hop(
-        op=OPS[run.tables.comms.op[last]],
-        group=job.groups.at(last),
-        late_rank=int(run.ranks[run.by_comm.rank_index[last]]),
-        waiting_ranks=waiting[:_MOST_WAITING_RANKS].tolist(),
-        waiting=len(waiting),
-        delay_ns=delay,
-        before_step_ns=int(np.clip(began - run.tables.comms.start_ns[longest], 0, delay)),
-    )
 
 
 def with_verdict(postmortem: Postmortem, ranks: int) -> Postmortem:

@@ -4,6 +4,7 @@ import numpy as np
 
 from commscope.analysis.blame.untraced import suspects_of
 from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.columnar.groupby import NONE, Array, argmin_by, distinct, group_ids, max_by, sum_by
 from commscope.model.vocabulary import OPS
 from commscope.result.phrases import in_group, ranks_phrase
@@ -17,9 +18,9 @@ _MOST_LISTED = 64  # keeps the result small
 _FEW_SUSPECTS = 0.5  # of the group; if more of it has no trace, that accuses nobody
 
 
-def find_hang_in_trace(job: MatchedJob) -> Hang | None:
+def find_hang_in_trace(job: MatchedJob, times: StepTimes) -> Hang | None:
     run, comms = job.run, job.run.tables.comms
-    if (run.own_steps is not None and not run.own_steps[-1]) or not len(stuck := _stuck(job)):
+    if not len(stuck := _stuck(job, times)):
         return None
     first = stuck[np.argmax(comms.duration_ns[stuck])]
     ranks = distinct(run.ranks[run.by_comm.rank_index[stuck]]).tolist()
@@ -40,10 +41,10 @@ def find_hang_in_trace(job: MatchedJob) -> Hang | None:
     return Hang(suspects=suspects, message=message, op=op, group=group, waits=waits)
 
 
-def _stuck(job: MatchedJob) -> Array:
+def _stuck(job: MatchedJob, times: StepTimes) -> Array:
     """Communication events after which nothing much ran, and which no member came to late."""
     run, comms, nodes, table = job.run, job.run.tables.comms, job.run.tables.nodes, job.run.tables.rank_steps
-    rows = np.flatnonzero((comms.duration_ns >= _LEAST_NS) & ~job.is_alone)
+    rows = np.flatnonzero((comms.duration_ns >= _LEAST_NS) & ~job.is_alone & run.by_timeline.closes[comms.timeline])
     rows = rows[job.collectives.transfer_ns[job.waits.collective[rows]] >= _LEAST_NS]
     if not len(rows):
         return rows
@@ -59,9 +60,9 @@ def _stuck(job: MatchedJob) -> Array:
     same, count = group_ids(comms.timeline, comms.op)
     earlier = comms.end_ns < ended[comms.timeline] - _LEAST_NS // 2
     usual = max_by(same[earlier], comms.duration_ns[earlier], count)[same[rows]].clip(min=NONE)
-    is_other_step = (run.by_rank_step.step_index >= 0) & (table.start_ns + table.window_ns < ended[table.timeline])
-    step = np.median(table.window_ns[is_other_step]) if is_other_step.any() else NONE
-    usual = np.maximum(usual, step)
+    # The steps before the one that it ends; or if it lies outside the steps, all of them.
+    steps = times.duration_ns[: min(run.by_comm.step_index[rows] % (run.step_count + 1), default=0)]
+    usual = np.maximum(usual, np.median(steps[steps > 0]) if steps.any() else NONE)
     stuck: Array = rows[(usual > 0) & (comms.duration_ns[rows] >= _FAR_BEYOND * usual)]
     return stuck
 

@@ -10,93 +10,106 @@ import numpy as np
 from msgspec.structs import replace
 
 from commscope.analysis.join.matched_job import MatchedJob
-from commscope.analysis.join.run_tables import ratio
-from commscope.analysis.metrics.traffic import bus_factor
-from commscope.analysis.whatif.replay import Saving
-from commscope.analysis.whatif.savings import Savings
-from commscope.columnar.groupby import NONE, Array, count_distinct_by, distinct, min_by, sum_by
+from commscope.analysis.metrics.basis import Basis
+from commscope.analysis.metrics.flows import bus_factor
+from commscope.analysis.whatif.changes import Changes
+from commscope.analysis.whatif.replay import Change
+from commscope.analysis.whatif.scenarios import Scenarios
+from commscope.columnar.columns import Columns
+from commscope.columnar.groupby import NONE, Array, count_distinct_by, distinct, first_by, group_ids, min_by, sum_by
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.model.reference import Curve
 from commscope.model.vocabulary import OPS, POINT_TO_POINT, SEND_RECV
-from commscope.result.schema import Document, Op, ReferenceCurve, ReferenceGap, WhatIf
+from commscope.result.schema import Op, ReferenceCurve, ReferenceGap
 from commscope.result.units import number_list, plural
 
 _BEYOND = 2  # times the largest size or a part of the smallest; a benchmark says nothing of sizes further out
 
 
 @dataclass(frozen=True)
+class _Sums(Columns):
+    """By step and operation, of the transfers that a benchmark covers."""
+
+    step_index: Array
+    op: Array
+    bus_bytes: Array
+    reference_ns: Array
+    # Of the complete collectives alone: any other holds an unknown wait.
+    own_bus_bytes: Array
+    own_reference_ns: Array
+    own_ns: Array
+    # Over ranks.
+    lost_ns: Array
+    link_ns: Array
+    unsure_ns: Array
+
+
+@dataclass(frozen=True)
 class Comparison:
-    job: MatchedJob
-    curves: Sequence[Curve]  # those that were used
-    time_ns: Array  # by collective: the benchmark's, or 0
-    notes: Sequence[Note]
+    """It adds up over steps. The dicts go by a curve's place among those given."""
+
+    sums: _Sums
+    used: dict[int, list[str]]  # with the doubts about each
+    unused: dict[int, list[str]]  # with the reason
 
     @staticmethod
     def of(job: MatchedJob, curves: Sequence[Curve]) -> Comparison:
-        collectives, run = job.collectives, job.run
-        op, host = _operations(job), run.hosts.codes[run.by_comm.rank_index]
-        hosts = count_distinct_by(job.waits.collective, host, len(collectives))
-        hosts[(min_by(job.waits.collective, host, len(collectives)) < 0) | ~collectives.complete] = NONE
-        time, used, messages = np.zeros(len(collectives)), [], []
-        for curve in curves:
-            same_op = (op == curve.op) & ~job.is_fused[collectives.last]
-            same_ranks = same_op & ((collectives.size == curve.ranks) | (op == SEND_RECV))
-            fits = same_ranks & ((hosts == curve.hosts) | (hosts < 0) | (curve.hosts is None))
-            rows = (
-                fits
-                & (collectives.bytes * _BEYOND >= curve.bytes[0])
-                & (collectives.bytes <= _BEYOND * curve.bytes[-1])
-            )
-            if curve.op is not None and curve.ranks is not None and rows.any():
-                time[rows & (time == 0)] = _time_ns(curve, collectives.bytes[rows & (time == 0)])
-                used.append(curve)
-                messages += _doubts(curve, bool(np.any(hosts[rows] < 0)))
-            else:
-                messages += _why_unused(curve, collectives.size[same_op], hosts[same_ranks], bool(fits.any()))
-        if curves and not used and not messages:
+        time, used, unused = _benchmark_times(job, curves)
+        collectives, rows = job.collectives, np.flatnonzero(time > 0)
+        last, complete = collectives.last[rows], collectives.complete[rows]
+        op, step_index = job.run.tables.comms.op[last], job.run.by_comm.step_index[last]
+        moved, (ids, count) = (
+            collectives.bytes[rows] * bus_factor(op, collectives.size[rows]),
+            group_ids(step_index, op),
+        )
+        link, lost = (
+            sum_by(job.waits.collective, ns, len(time))[rows] for ns in (job.links.transfer_ns, -_change_ns(job, time))
+        )
+        columns = (
+            moved,
+            time[rows],
+            *(own * complete for own in (moved, time[rows], job.links.fair_ns[last], lost)),
+            link,
+            link * ~complete,
+        )
+        first = first_by(ids, count)
+        return Comparison(
+            _Sums(step_index[first], op[first], *(sum_by(ids, own.astype(float), count) for own in columns)),
+            used,
+            unused,
+        )
+
+    @property
+    def notes(self) -> list[Note]:
+        messages = [message for _, own in sorted((self.unused | self.used).items()) for message in own]
+        if not (self.used or messages):
             messages = ["The reference has none of this run's operations."]
-        return Comparison(job, used, time, [noted(NoteCode.REFERENCE, message) for message in dict.fromkeys(messages)])
+        return [noted(NoteCode.REFERENCE, message) for message in dict.fromkeys(messages)]
 
-    @property
-    def compared(self) -> Array:
-        """By communication event."""
-        compared: Array = self.time_ns[self.job.waits.collective] > 0
-        return compared
+    def caveat(self, scenarios: Scenarios) -> str | None:
+        return scenarios.caveat(self.sums.link_ns.sum(), self.sums.unsure_ns.sum())
 
-    @property
-    def change_ns(self) -> Array:
-        """By communication event: from its transfer to the benchmark's, where that is quicker."""
-        job = self.job
-        change: Array = np.minimum(self.time_ns[job.waits.collective] - job.links.transfer_ns, 0) * self.compared
-        return change
-
-    def _by_op(self, chosen: Array, times: Array) -> Array:
-        """Bus bandwidth, or NaN."""
-        collectives = self.job.collectives
-        op = self.job.run.tables.comms.op[collectives.last[chosen]]
-        moved = sum_by(op, collectives.bytes[chosen] * bus_factor(op, collectives.size[chosen]), len(OPS))
-        took = sum_by(op, times[chosen].astype(float), len(OPS))
+    def _rates(self, moved: Array, took: Array) -> Array:
+        """Bus bandwidth by operation, or NaN."""
+        moved, took = (sum_by(self.sums.op, column, len(OPS)) for column in (moved, took))
         return np.where(took > 0, moved / np.maximum(took, 1), np.nan)
 
     def with_rates(self, ops: list[Op]) -> list[Op]:
-        rates = self._by_op(self.time_ns > 0, self.time_ns).tolist()
+        rates = self._rates(self.sums.bus_bytes, self.sums.reference_ns).tolist()
         return [replace(row, reference_gb_s=rate) if (rate := rates[OPS.index(row.op)]) > 0 else row for row in ops]
 
-    def gaps(self) -> list[ReferenceGap]:
-        """Over complete collectives alone: any other holds an unknown wait."""
-        job, chosen = self.job, (self.time_ns > 0) & self.job.collectives.complete
-        took = job.links.fair_ns[job.collectives.last]
-        own, theirs = self._by_op(chosen, took), self._by_op(chosen, self.time_ns)
-        op = job.run.tables.comms.op
-        lost = sum_by(op, -self.change_ns * chosen[job.waits.collective], len(OPS)) / max(job.run.comm_ranks, 1)
+    def gaps(self, basis: Basis) -> list[ReferenceGap]:
+        sums = self.sums
+        own, theirs = (self._rates(sums.own_bus_bytes, ns) for ns in (sums.own_ns, sums.own_reference_ns))
+        lost = sum_by(sums.op, sums.lost_ns * basis.comm[sums.step_index], len(OPS))
         return [
             ReferenceGap(op=OPS[i], busbw_gb_s=float(own[i]), reference_gb_s=float(theirs[i]), lost_ns=round(lost[i]))
             for i in np.argsort(-lost, kind="stable").tolist()
             if own[i] > 0
         ]
 
-    def records(self) -> list[ReferenceCurve]:
+    def records(self, curves: Sequence[Curve]) -> list[ReferenceCurve]:
         return [
             ReferenceCurve(
                 op=OPS[curve.op],
@@ -107,9 +120,42 @@ class Comparison:
                     curve.bytes / curve.time_ns * bus_factor(np.array(curve.op), np.array(curve.ranks))
                 ).tolist(),
             )
-            for curve in self.curves
-            if curve.op is not None and curve.ranks is not None
+            for index, curve in enumerate(curves)
+            if index in self.used and curve.op is not None and curve.ranks is not None
         ]
+
+
+def at_benchmark_speed(changes: Changes, curves: Sequence[Curve]) -> Change:
+    return changes.longer_transfers(_change_ns(changes.job, _benchmark_times(changes.job, curves)[0]))
+
+
+def _change_ns(job: MatchedJob, time_ns: Array) -> Array:
+    """By communication event: from its transfer to the benchmark's, where that is quicker."""
+    own = time_ns[job.waits.collective]
+    change: Array = np.minimum(own - job.links.transfer_ns, 0) * (own > 0)
+    return change
+
+
+def _benchmark_times(
+    job: MatchedJob, curves: Sequence[Curve]
+) -> tuple[Array, dict[int, list[str]], dict[int, list[str]]]:
+    """By collective, or 0; and what to say of the curves that were used, and of the others."""
+    collectives, run = job.collectives, job.run
+    op, host = _operations(job), run.hosts.codes[run.by_comm.rank_index]
+    hosts = count_distinct_by(job.waits.collective, host, len(collectives))
+    hosts[(min_by(job.waits.collective, host, len(collectives)) < 0) | ~collectives.complete] = NONE
+    time, used, unused = np.zeros(len(collectives)), {}, {}
+    for index, curve in enumerate(curves):
+        same_op = (op == curve.op) & ~job.is_fused[collectives.last]
+        same_ranks = same_op & ((collectives.size == curve.ranks) | (op == SEND_RECV))
+        fits = same_ranks & ((hosts == curve.hosts) | (hosts < 0) | (curve.hosts is None))
+        rows = fits & (collectives.bytes * _BEYOND >= curve.bytes[0]) & (collectives.bytes <= _BEYOND * curve.bytes[-1])
+        if curve.op is not None and curve.ranks is not None and rows.any():
+            time[rows & (time == 0)] = _time_ns(curve, collectives.bytes[rows & (time == 0)])
+            used[index] = _doubts(curve, bool(np.any(hosts[rows] < 0)))
+        elif why := _why_unused(curve, collectives.size[same_op], hosts[same_ranks], bool(fits.any())):
+            unused[index] = why
+    return time, used, unused
 
 
 def _operations(job: MatchedJob) -> Array:
@@ -158,21 +204,3 @@ def _why_unused(curve: Curve, sizes: Array, hosts: Array, fits: bool) -> list[st
         theirs = number_list(distinct(sizes[sizes > 0]).tolist()) if np.any(sizes > 0) else "an unknown number"
         why = f"it has {plural(curve.ranks, 'rank')}, and the run's groups {theirs}"
     return [f"{name} was not used for {OPS[curve.op]}: {why}."]
-
-
-def add_reference(document: Document, reference: Comparison, savings: Savings, saving: Saving | None) -> Document:
-    rows = document.what_if
-    if saving:
-        ns = max(savings.within_host_bound(saving), 0)
-        row = WhatIf(
-            scenario="reference",
-            description="transfers as fast as the benchmark's",
-            saving_ns=ns,
-            saving_fraction=ratio(ns, savings.job.run.window_ns),
-            caveat=savings.bound_caveat(reference.compared),
-        )
-        rows = [*rows, row]
-    topology = document.topology and replace(
-        document.topology, references=reference.records(), reference_gaps=reference.gaps()
-    )
-    return replace(document, ops=reference.with_rates(document.ops), topology=topology, what_if=rows)

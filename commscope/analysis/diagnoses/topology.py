@@ -1,28 +1,31 @@
-"""Communication by parallel axis and by reach, bandwidth against size, and the routes and links that are slow."""
+"""Communication by parallel axis and by reach, bandwidth against size, and the links that are slow."""
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
+from msgspec.structs import replace
 
-from commscope.analysis.blame.transfer_excess import Transfers
+from commscope.analysis.diagnoses.slow_routes import MOST_SLOW
 from commscope.analysis.join.matched_job import MatchedJob
-from commscope.analysis.join.run_tables import optional, ratio
-from commscope.analysis.metrics.traffic import bandwidths, bus_factor, mean_traffic, rated_collectives
+from commscope.analysis.join.run_tables import RunTables, optional, ratio
+from commscope.analysis.metrics.basis import Basis
+from commscope.analysis.metrics.flows import SiteFlows, bus_factor, rated_collectives, reaches
+from commscope.analysis.metrics.traffic import bandwidths, mean_traffic
 from commscope.columnar.columns import Labels
-from commscope.columnar.groupby import NONE, Array, count_by, first_by, group_ids, median_by, sum_by
+from commscope.columnar.groupby import NONE, Array, first_by, group_ids, sum_by
+from commscope.columnar.samples import Classes, Samples
 from commscope.model.trace import Link
 from commscope.model.vocabulary import OPS, RECV, SEND
 from commscope.result.schema import BandwidthFit, LinkRate, Share, SizeBin, SlowPath, Topology
 
-_REACHES = ["within_host", "between_hosts"]
-# These keep the result small.
-_MOST_FITS = 24
-_MOST_SLOW = 16
-_MOST_RANKS = 64
+_MOST_FITS = 24  # keeps the result small
+
 _LEAST_TIME_RANGE = 1.5  # if all sizes take about as long, they say nothing of the rate
-_MOSTLY = 0.5  # of a route's transfers, by time; a route that is slow less often had a passing fault
 _SLOW_LINK_FACTOR = 2  # healthy links of one type differ by less
 _LEAST_LINK_BYTES = 1_000_000  # less is mostly latency
 _LEAST_LINKS = 3  # for their median to be a healthy one
@@ -30,84 +33,99 @@ _LEAST_SIZES = 3  # any two lie on a line
 _LEAST_SIZE_RANGE = 4  # a fit over sizes closer than this says nothing of latency
 
 
-def diagnose_topology(job: MatchedJob, transfers: Transfers | None) -> Topology | None:
-    links = _summed(job.run.numbering.links)
-    if not (len(job.run.tables.comms) or links):
-        return None
-    reach = Labels(np.maximum(job.collectives.hosts - 1, NONE), _REACHES)
-    slow = [*(_slow_routes(job, transfers) if transfers else ()), *_slow_links(links)]
+@dataclass(frozen=True)
+class SizedTransfers:
+    """By family of like collectives, tagged by the power of two of their size. They add up over steps."""
+
+    families: dict[int, BandwidthFit]  # by key, with no figures
+    sizes: Samples
+    times: Samples
+
+    @staticmethod
+    def of(job: MatchedJob) -> SizedTransfers:
+        rated, comms = rated_collectives(job), job.run.tables.comms
+        collectives, reach = job.collectives.take(rated), reaches(job)[rated]
+        op, algorithm = comms.op[collectives.last], comms.algorithm[collectives.last]
+        op = np.where(op == RECV, SEND, op)
+        classes, power = Classes.of(op, collectives.size, algorithm, reach), np.log2(collectives.bytes).astype(np.int8)
+        families = {
+            key: BandwidthFit(
+                op=OPS[op[row]],
+                size=optional(collectives.size[row]),
+                algorithm=algorithm.at(row),
+                reach=reach.at(row),
+                bins=[],
+            )
+            for key, row in zip(classes.keys.tolist(), first_by(classes.ids, len(classes.keys)), strict=True)
+        }
+        return SizedTransfers(
+            families, *(Samples.of(classes, power, own) for own in (collectives.bytes, collectives.transfer_ns))
+        )
+
+
+def diagnose_topology(run: RunTables, flows: SiteFlows, sized: SizedTransfers, routes: Sequence[SlowPath]) -> Topology:
+    links = _summed(run.numbering.links)
     return Topology(
-        axes=_shares(job, job.roles),
-        reach=_shares(job, reach[job.waits.collective]),
-        fits=_fits(job, reach),
+        axes=shares(flows, flows.role, Basis.window(run)),
+        reach=shares(flows, flows.reach, Basis.window(run)),
+        fits=_fits(sized),
         transports=[
             _rate(None, None, kind, [k for k in links if k.transport == kind])
             for kind in sorted({k.transport for k in links})
         ],
         links=[_rate(link.source, link.target, link.transport, [link]) for link in links],
-        slow=sorted(slow, key=lambda path: -path.cost_ns)[:_MOST_SLOW],
+        slow=sorted([*routes, *_slow_links(links)], key=lambda path: -path.cost_ns)[:MOST_SLOW],
     )
 
 
-def _shares(job: MatchedJob, labels: Labels) -> list[Share]:
+def shares(flows: SiteFlows, labels: Labels, basis: Basis) -> list[Share]:
     labels = labels.compact()
     if not labels.values:
         return []
     ids, count = labels.codes.astype(np.int64) + 1, len(labels.values) + 1
-    traffic = mean_traffic(job, ids, count, job.run.comm_ranks, job.run.exposed_ranks)
-    times = ("comm_ns", "exposed_comm_ns", "exposed_wait_ns", "exposed_transfer_ns")
+    traffic, times = (
+        mean_traffic(flows, basis, ids, count),
+        ("comm_ns", "exposed_comm_ns", "exposed_wait_ns", "exposed_transfer_ns"),
+    )
     rows = [
         Share(name=name, busbw_gb_s=rate["busbw_gb_s"], **{key: row[key] for key in times})
-        for name, row, rate in zip([None, *labels.values], traffic, bandwidths(job, ids, count), strict=True)
+        for name, row, rate in zip([None, *labels.values], traffic, bandwidths(flows, ids, count), strict=True)
         if row["count"]
     ]
     return sorted(rows, key=lambda row: (-(row.exposed_comm_ns or 0), -row.comm_ns))
 
 
-def _fits(job: MatchedJob, reach: Labels) -> list[BandwidthFit]:
-    rated = rated_collectives(job)
-    collectives, reach = job.collectives.take(rated), reach[rated]
-    comms = job.run.tables.comms
-    op, algorithm = comms.op[collectives.last], comms.algorithm[collectives.last]
-    op = np.where(op == RECV, SEND, op)
-    family, families = group_ids(op, collectives.size, algorithm.codes, reach.codes)
-    bin_, bins = group_ids(family, np.log2(collectives.bytes.astype(float)).astype(np.int64))
-    size, time = median_by(bin_, collectives.bytes, bins), median_by(bin_, collectives.transfer_ns, bins)
-    counts, family_of_bin, first = count_by(bin_, bins), family[first_by(bin_, bins)], first_by(family, families)
-    fits = []
-    for index in np.argsort(-sum_by(family, collectives.transfer_ns, families), kind="stable")[:_MOST_FITS].tolist():
-        row, own = first[index], np.flatnonzero(family_of_bin == index)
-        factor = float(bus_factor(op[row], collectives.size[row]))
-        latency, rate = _line(size[own], time[own])
+def _fits(sized: SizedTransfers) -> list[BandwidthFit]:
+    """The busiest families."""
+    times, (ids, count) = sized.times, group_ids(sized.times.key)
+    busiest = np.argsort(-sum_by(ids, times.value * times.count.astype(float), count), kind="stable")[:_MOST_FITS]
+    return [
+        _fitted(sized.families[key], sized.sizes.take(sized.sizes.key == key), times.take(times.key == key))
+        for key in times.key[first_by(ids, count)[busiest]].tolist()
+    ]
 
-        def bus(rate: float | None, factor: float = factor) -> float | None:
-            return None if rate is None or factor != factor else float(rate * factor)
 
-        half = None if latency is None or rate is None else round(latency * rate)
-        fits.append(
-            BandwidthFit(
-                op=OPS[op[row]],
-                size=optional(collectives.size[row]),
-                algorithm=algorithm.at(row),
-                reach=reach.at(row),
-                bins=[
-                    SizeBin(
-                        bytes=int(size[i]),
-                        count=int(counts[i]),
-                        transfer_ns=int(time[i]),
-                        busbw_gb_s=bus(size[i] / time[i]),
-                    )
-                    for i in own
-                ],
-                latency_ns=latency,
-                peak_busbw_gb_s=bus(rate),
-                half_rate_bytes=half,
-                too_small=None
-                if half is None
-                else int(np.count_nonzero((family == index) & (collectives.bytes < half))),
-            )
-        )
-    return fits
+def _fitted(family: BandwidthFit, sizes: Samples, times: Samples) -> BandwidthFit:
+    (size,), (time,) = (own.percentiles(*group_ids(own.tag), 50) for own in (sizes, times))
+    counts = sum_by(group_ids(sizes.tag)[0], sizes.count, len(size))
+    factor = float(bus_factor(np.array(OPS.index(family.op)), np.array(family.size or NONE)))
+    latency, rate = _line(size, time)
+
+    def bus(rate: float | None) -> float | None:
+        return None if rate is None or factor != factor else float(rate * factor)
+
+    half = None if latency is None or rate is None else round(latency * rate)
+    return replace(
+        family,
+        bins=[
+            SizeBin(bytes=own, count=count, transfer_ns=took, busbw_gb_s=bus(own / took))
+            for own, count, took in zip(size.tolist(), counts.tolist(), time.tolist(), strict=True)
+        ],
+        latency_ns=latency,
+        peak_busbw_gb_s=bus(rate),
+        half_rate_bytes=half,
+        too_small=None if half is None else int(sizes.count[sizes.value < half].sum()),
+    )
 
 
 def _line(size: Array, time: Array) -> tuple[int | None, float | None]:
@@ -121,35 +139,6 @@ def _line(size: Array, time: Array) -> tuple[int | None, float | None]:
     terms = np.stack([1 / time, size / size.max() / time], axis=1)
     latency, slope = np.linalg.lstsq(terms, np.ones(len(time)), rcond=None)[0]
     return (max(round(latency), 0), float(size.max() / slope)) if slope > 0 else (None, None)
-
-
-def _slow_routes(job: MatchedJob, transfers: Transfers) -> list[SlowPath]:
-    """Those that are slow in most of their transfers. With members missing, it might be a wait, and is left out."""
-    rows = np.flatnonzero(transfers.has_siblings & job.collectives.complete)
-    route, count = group_ids(transfers.route[rows])
-    took, usual = (
-        sum_by(route, job.collectives.transfer_ns[rows], count),
-        sum_by(route, transfers.usual_ns[rows], count),
-    )
-    mostly = sum_by(route, transfers.usual_ns[rows] * (transfers.excess_ns[rows] > 0), count) > _MOSTLY * usual
-    excess, first = sum_by(route, transfers.excess_ns[rows], count) * mostly, first_by(route, count)
-    paths = []
-    for index in np.argsort(-excess, kind="stable")[: min(np.count_nonzero(excess), _MOST_SLOW)].tolist():
-        events = job.members_of(rows[first[index]])
-        ranks = np.sort(job.run.ranks[job.run.by_comm.rank_index[events]]).tolist()
-        group = job.groups.at(events[0])
-        name = f"group {group or 'of all ranks'}"
-        if job.is_pair[events[0]]:  # a pair may have a group for each direction
-            name = f"link {ranks[0]}-{ranks[-1]}" + (f" in group {group}" if group else "")
-        paths.append(
-            SlowPath(
-                name=name,
-                ranks=ranks[:_MOST_RANKS],
-                factor=float(took[index] / usual[index]),
-                cost_ns=int(excess[index]),
-            )
-        )
-    return paths
 
 
 def _summed(links: Sequence[Link]) -> list[Link]:

@@ -1,45 +1,128 @@
-"""Whether some time is worth a sentence."""
+"""What is at stake in one phase, and whether some time is worth a sentence."""
 
-from commscope.result.schema import Document
+from __future__ import annotations
 
-# Shares of the window below which a thing is not worth one.
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from commscope.analysis.blame.critical_path import Delays
+from commscope.analysis.diagnoses.experts import Loads
+from commscope.analysis.diagnoses.reference import Comparison
+from commscope.analysis.metrics.basis import Basis
+from commscope.analysis.whatif.savings import Savings
+from commscope.analysis.whatif.scenarios import CULPRITS, FASTER_HOST, Scenarios
+from commscope.columnar.groupby import Array, sum_by
+from commscope.model.codes import FindingCode
+from commscope.result.phase_names import SERVING
+from commscope.result.schema import Culprit, Document, Finding, Phase, SlowPath
+
+# Shares of a step below which a thing is not worth one.
 WORTH_FLAGGING = 0.01  # a fault
 WORTH_SAYING = 0.03  # a cost that every job has some of
 MUCH = 0.1  # idle time and copies, which are not what commscope was asked about
 _UNEVEN = 0.05  # uneven work; kernels that vary by a few percent cost less
+
 SLIVER = 0.25  # of a loss; a fix that saves less is not the one to headline
+BALANCED = "balanced"  # the key of what spreading each step's compute evenly would save
 
 
-def matters(document: Document, ns: float | None, share: float) -> bool:
-    summary = document.summary
-    return bool(ns and ns >= share * ((summary.window_ns or summary.comm_ns or 0) - (summary.start_skew_ns or 0)))
+@dataclass(frozen=True)
+class Blamed:
+    culprit: Culprit
+    delays: Delays  # all that it is charged with
+    key: Hashable  # of its saving
 
 
-def delay_ns(document: Document) -> int:
-    """What all culprits cost together, with a rank that another masks left out."""
-    unranked = sum(culprit.cost_ns for culprit in document.stragglers.culprits if culprit.rank is None)
-    return unranked + sum(rank.delay_caused_ns or 0 for rank in document.ranks)
+@dataclass(frozen=True)
+class Costs:
+    """The run's, by step."""
+
+    scenarios: Scenarios
+    savings: Savings
+    culprits: Sequence[Blamed]
+    routes: Sequence[tuple[SlowPath, Array]]
+    loads: Loads
+    reference: Comparison | None
+
+    def by_step(self, delays: Delays) -> Array:
+        return sum_by(delays.step_index, delays.cost_ns, self.scenarios.run.step_count + 1)
 
 
-def host_sets_pace(document: Document, saving_ns: int) -> bool:
-    """Whether a faster host would save more than some change that saves little, or is behind most of the exposure."""
-    waits = document.why_idle.host_ns if document.why_idle else 0
-    faster = next((row.saving_ns for row in document.what_if if row.scenario == "host=2x"), None)
-    unlaunched = (document.why_exposed and document.why_exposed.host_busy_ns) or 0
-    return max(faster or 0, waits) > saving_ns or 2 * unlaunched > (document.summary.exposed_comm_ns or 0)
+@dataclass(frozen=True)
+class Stakes:
+    """Figures are of the mean step of a phase. Where `step` has no duration, they are totals."""
+
+    document: Document
+    costs: Costs
+    step: Phase
+    basis: Basis
+    leads: bool = False
+
+    def total_ns(self, ns: float) -> int:
+        return round(ns * max(self.step.steps, 1))
+
+    def matters(self, ns: float | None, share: float) -> bool:
+        """A lesser phase must matter to the whole run too. A server's phases each have a target of their own."""
+        if not ns or ns < share * (self.step.duration_ns or self.step.comm_ns or 0):
+            return False
+        return self.leads or self.step.phase in SERVING or matters_to_run(self.document, self.total_ns(ns), share)
+
+    def finding(self, code: FindingCode, message: str, ns: float, next_step: str, **more: Any) -> Finding:
+        in_step = round(ns) if self.step.duration_ns else None
+        fields = {"cost_ns": self.total_ns(ns), "step_cost_ns": in_step, "phase": self.step.phase, **more}
+        return Finding(code=code.value, message=message, next_step=next_step, **fields)
+
+    def saving(self, key: Hashable) -> int | None:
+        return self.costs.savings.ns(key, self.basis)
+
+    def cost_ns(self, delays: Delays) -> int:
+        return round(self.basis.of_job(delays.step_index, delays.cost_ns))
+
+    @property
+    def delay_ns(self) -> int:
+        """What all culprits cost together, with a rank that another masks left out."""
+        named = self.costs.scenarios.named
+        return self.cost_ns(named.delays) if named else 0
+
+    def host_sets_pace(self, saving_ns: int) -> bool:
+        """Whether a faster host would save more than some change that saves little, or is behind most exposure."""
+        step = self.step
+        waits = step.why_idle.host_ns if step.why_idle else 0
+        unlaunched = (step.why_exposed and step.why_exposed.host_busy_ns) or 0
+        return max(self.saving(FASTER_HOST) or 0, waits) > saving_ns or 2 * unlaunched > (step.exposed_comm_ns or 0)
+
+    @property
+    def joint_saving_ns(self) -> int | None:
+        """Over the capture."""
+        return self.costs.savings.ns(CULPRITS, Basis.window(self.costs.scenarios.run))
+
+    @property
+    def is_imbalance(self) -> bool:
+        """Whether work varies over so many ranks that fixing the named ones would leave most of the loss."""
+        stragglers = self.document.stragglers
+        worst, loss = next(iter(stragglers.culprits), None), stragglers.imbalance_ns or 0
+        if worst and (worst.cause != "compute" or worst.rule == "hot_expert" or stragglers.shared):
+            return False
+        if stragglers.pattern == "rotating":
+            return True
+        fixed = self.joint_saving_ns or (worst and worst.saving_ns) or 0
+        return matters_to_run(self.document, loss, _UNEVEN) and fixed < SLIVER * loss
 
 
-def joint_saving_ns(document: Document) -> int | None:
-    return next((row.saving_ns for row in document.what_if if row.scenario == "culprits"), None)
+def matters_to_run(document: Document, total_ns: float, share: float) -> bool:
+    times = [*(step.steps * (step.duration_ns or 0) for step in document.phases), document.outside_steps.window_ns or 0]
+    return total_ns > 0 and total_ns >= share * (sum(times) or document.summary.comm_ns or 0)
 
 
-def is_imbalance(document: Document) -> bool:
-    """Whether work varies over so many ranks that fixing the named ones would leave most of the loss."""
-    stragglers = document.stragglers
-    worst, loss = next(iter(stragglers.culprits), None), stragglers.imbalance_ns or 0
-    if worst and (worst.cause != "compute" or worst.rule == "hot_expert" or stragglers.shared):
-        return False
-    if stragglers.pattern == "rotating":
-        return True
-    fixed = joint_saving_ns(document) or (worst and worst.saving_ns) or 0
-    return matters(document, loss, _UNEVEN) and fixed < SLIVER * loss
+@dataclass(frozen=True)
+class Views:
+    """The ways to tell a cost."""
+
+    phases: Sequence[Stakes]  # the leading one first
+    totals: Stakes
+
+    def of(self, by_step: Array) -> Stakes:
+        """As a cost of each step of the first phase in which it lasts; or else as the total of the steps it came in."""
+        lasting = (own for own in self.phases if not own.step.unit or (own.step.steps > 1 and own.basis.lasts(by_step)))
+        return next(lasting, self.totals)

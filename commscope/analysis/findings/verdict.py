@@ -1,17 +1,16 @@
 """The one sentence that leads: how much, where, and who holds up the others."""
 
-from commscope.analysis.findings.stakes import MUCH, SLIVER, is_imbalance, joint_saving_ns, matters
+from commscope.analysis.findings.stakes import MUCH, SLIVER, Stakes
 from commscope.model.codes import NoteCode
 from commscope.model.notes import find_note
-from commscope.result.per_step import PerStep
-from commscope.result.phrases import culprit_name, ranks_phrase, sentence, steps_phrase
+from commscope.result.phrases import culprit_name, per, ranks_phrase, sentence, share_first, steps_phrase
 from commscope.result.schema import Document
-from commscope.result.units import duration, percent
+from commscope.result.units import duration
 
 
-def verdict(document: Document) -> str:
+def verdict(stakes: Stakes) -> str:
     """Where copies or the host cost more than communication, they come first."""
-    summary = document.summary
+    document, summary = stakes.document, stakes.document.summary
     if document.hang:
         return document.hang.message
     if summary.exposed_fraction is None:
@@ -19,25 +18,28 @@ def verdict(document: Document) -> str:
             return "Exposed communication is unknown: most of the device's work was not recorded."
         lacking = "compute" if summary.comm_ns else "device"
         return f"Exposed communication is unknown: the input has no {lacking} timings."
-    return " ".join(filter(None, (_larger_cost(document), _communication(document), _doubt(document))))
+    return " ".join(filter(None, (_larger_cost(stakes), _communication(stakes), _outside(document), _doubt(document))))
 
 
-def _communication(document: Document) -> str:
-    summary, pace = document.summary, PerStep.of(document)
-    if not summary.comm_ns:
+def _communication(stakes: Stakes) -> str:
+    document, step = stakes.document, stakes.step
+    if not document.summary.comm_ns:
         if find_note(document.notes, NoteCode.NO_COMM_KERNELS):
             return "No kernel was recognised as communication, although the host called collectives."
-        fused = f" outside fused kernels, which take {pace.time(summary.fused_ns)}" if summary.fused_ns else ""
+        fused = f" outside fused kernels, which take {duration(step.fused_ns)}{per(step)}" if step.fused_ns else ""
         return f"There is no communication in {'this trace' if len(document.ranks) == 1 else 'these traces'}{fused}."
-    exposed = (summary.exposed_comm_ns or 0) - (summary.start_skew_ns or 0)
-    amount = pace.time(exposed) if pace.steps else f"{duration(exposed)} of {duration(pace.window_ns)}"
-    share = percent(exposed / (pace.window_ns or 1))
-    return sentence(f"communication is exposed for {share} of the time ({amount}){_who(document)}")
+    return sentence(f"communication is exposed for {share_first(step, step.exposed_comm_ns or 0)}{_who(stakes)}")
 
 
-def _who(document: Document) -> str:
-    stragglers = document.stragglers
-    if is_imbalance(document):
+def _outside(document: Document) -> str:
+    in_steps = sum(step.steps * (step.duration_ns or 0) for step in document.phases)
+    outside = (document.outside_steps.window_ns or 0) - document.outside_steps.request_wait_ns
+    return "Most of the capture lies outside the steps." * (outside > in_steps > 0)
+
+
+def _who(stakes: Stakes) -> str:
+    document, stragglers = stakes.document, stakes.document.stragglers
+    if stakes.is_imbalance:
         return ", and ranks wait for each other because their work is uneven"
     if stragglers.pattern == "rotating":
         return ", and a different rank is late from step to step"
@@ -52,23 +54,19 @@ def _who(document: Document) -> str:
     if worst.rule == "hot_expert":
         return f", and the others wait for the hot experts of {culprit_name(worst)}"
     ranks = [culprit.rank for culprit in stragglers.culprits if culprit.rank is not None]
-    if stragglers.shared or (ranks[1:] and (worst.saving_ns or 0) < SLIVER * (joint_saving_ns(document) or 0)):
+    if stragglers.shared or (ranks[1:] and (worst.saving_ns or 0) < SLIVER * (stakes.joint_saving_ns or 0)):
         return f", and {ranks_phrase(ranks)} hold up the others"
     return f", and {culprit_name(worst)} holds up the others{when}"
 
 
-def _larger_cost(document: Document) -> str:
-    summary, idle = document.summary, document.why_idle
-    costs = [
-        (summary.exposed_copy_ns or 0, "exposed_copy_ns", "Copies are exposed for {}."),
-        (idle.host_ns if idle else 0, "idle_ns", "The device waits for its host for {}."),
-        (idle.queued_ns if idle else 0, "idle_ns", "The device is idle with work queued for {}."),
-    ]
-    cost, bucket, words = max(costs)
-    if not matters(document, cost, MUCH) or cost <= (summary.exposed_comm_ns or 0) - (summary.start_skew_ns or 0):
-        return ""
-    pace = PerStep.of(document, bucket)
-    return words.format(f"{percent(cost / (pace.window_ns or 1))} of the time ({pace.time(cost)})")
+def _larger_cost(stakes: Stakes) -> str:
+    step, idle = stakes.step, stakes.step.why_idle
+    cost, words = max(
+        (step.exposed_copy_ns or 0, "Copies are exposed for {}."),
+        (idle.host_ns if idle else 0, "The device waits for its host for {}."),
+        (idle.queued_ns if idle else 0, "The device is idle with work queued for {}."),
+    )
+    return words.format(share_first(step, cost)) * (stakes.matters(cost, MUCH) and cost > (step.exposed_comm_ns or 0))
 
 
 def _doubt(document: Document) -> str:

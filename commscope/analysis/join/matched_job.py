@@ -8,20 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from commscope.analysis.join.matching.collectives import Matching
+from commscope.analysis.join.matching.collectives import Matching, match_collectives
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.join.shared_links import SharedLinks
 from commscope.analysis.join.start_skew import start_skews_ns
-from commscope.analysis.join.step_alignment import match_with_steps_aligned
-from commscope.analysis.join.suspected_comm import Suspect, find_suspects
 from commscope.analysis.join.wait_split import Collectives, Waits, split_waits
 from commscope.columnar.columns import Columns, Labels, lean
 from commscope.columnar.groupby import NONE, Array
 from commscope.columnar.intervals import Axis
 from commscope.model.vocabulary import FUSED, P2P, POINT_TO_POINT, RECV, SEND, parallel_role
-
-_MOST_UNMATCHED = 0.2  # of exposed time; with more, a replay misses too many of the waits
-_MOST_UNTRACED = 0.5  # likewise, counting the events whose partners have no trace
 
 
 @dataclass(frozen=True)
@@ -42,7 +37,7 @@ class MatchedJob:
 
     @staticmethod
     def of(run: RunTables) -> MatchedJob:
-        run, matching = match_with_steps_aligned(run)
+        matching = match_collectives(run)
         return MatchedJob(run, matching, *split_waits(run, matching))
 
     @cached_property
@@ -100,10 +95,6 @@ class MatchedJob:
         return alone
 
     @cached_property
-    def suspects(self) -> list[Suspect]:
-        return find_suspects(self.run, self.matching.clocks)
-
-    @cached_property
     def is_alone(self) -> Array:
         """By communication event: whether it can have no partner to wait for."""
         comms = self.run.tables.comms
@@ -129,21 +120,11 @@ class MatchedJob:
         comm[self.run.tables.places.node] = np.arange(len(self.run.tables.comms))
         return comm
 
-    @cached_property
-    def mostly_matched(self) -> bool:
-        """If not, waits pass for transfers, and a replay cannot say what fixing a rank would save."""
-        run, collective = self.run, self.waits.collective
-        lost = (
-            ~self.waits.matched
-            & ~self.collectives.complete[collective]
-            & (self.matching.group < 0 if run.lacks_ranks else True)
-        )
-        exposed = run.tables.places.exposed_ns
-        total, may_wait = exposed.sum(dtype=float), run.tables.comms.direction != P2P
-        return bool(
-            exposed[lost & may_wait].sum(dtype=float) <= _MOST_UNMATCHED * total
-            and exposed[~self.waits.matched & ~self.is_alone].sum(dtype=float) <= _MOST_UNTRACED * total
-        )
+    @property
+    def is_unsure(self) -> Array:
+        """By communication event: whether its collective lacks members, so that its transfer may hold a wait."""
+        unsure: Array = ~self.collectives.complete[self.waits.collective]
+        return unsure
 
     def members_of(self, collective: int) -> Array:
         """The communication events of one collective."""

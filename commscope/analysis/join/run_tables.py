@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from commscope.analysis.join.rank_numbering import RankNumbering
-from commscope.analysis.reduce.tables import OUTSIDE, HostRecord, Reduction
+from commscope.analysis.reduce.tables import OUTSIDE, HostRecord, RankSteps, Reduction
 from commscope.columnar.columns import Labels
-from commscope.columnar.groupby import NONE, Array, argmin_by, distinct, first_by, group_ids, order_by, ordinals
+from commscope.columnar.groupby import (
+    NONE,
+    Array,
+    argmin_by,
+    count_by,
+    count_distinct_by,
+    distinct,
+    group_ids,
+    order_by,
+    ordinals,
+)
 from commscope.model.step_markers import serving_phase
 
 
@@ -20,16 +30,17 @@ class ByTimeline:
     capture: Array
     has_exposure: Array  # all of its device work was recorded
     has_comm: Array  # its communication was timed
+    opens: Array  # the start of its capture is here
+    closes: Array  # and its end
 
 
 @dataclass(frozen=True)
 class ByRankStep:
     rank_index: Array
-    step_index: Array  # NONE outside the steps. A number that recurs in a later capture has a new index
+    step_index: Array
     has_exposure: Array
     own_ns: Array  # its time outside exposed communication, which is all that cannot be a wait in a collective
     program: Array  # a hash of the operations that it calls, in order. Ranks of one role have the same
-    first_node: Array
 
 
 @dataclass(frozen=True)
@@ -41,14 +52,48 @@ class ByComm:
 
 
 @dataclass(frozen=True)
+class StepIndex:
+    """Which step of the run each rank step is."""
+
+    of_rank_step: Array  # NONE outside the steps. A number that recurs in a later capture has a new index
+    row: Array  # by rank step: its row in the table of the whole run
+    sample: Array  # by step: such a row, of the lowest rank that has it
+    numbers: Array  # by step: as that rank numbers it
+    is_by_time: bool  # since ranks number their steps differently
+
+    @staticmethod
+    def of(table: RankSteps, step_index: Array, is_by_time: bool) -> StepIndex:
+        """Timelines are in order of rank."""
+        rows = np.flatnonzero(step_index >= 0)
+        sample = rows[argmin_by(step_index[rows], table.timeline[rows], int(step_index.max(initial=NONE)) + 1)]
+        return StepIndex(step_index, np.arange(len(table)), sample, table.step[sample], is_by_time)
+
+    def take(self, rows: Array) -> StepIndex:
+        return replace(self, of_rank_step=self.of_rank_step[rows], row=self.row[rows])
+
+
+@dataclass(frozen=True)
 class RunTables:
-    """Arrays name a rank by its index into `ranks`, and a step by its index into the result's `steps`."""
+    """Of a whole run, or of some of its steps.
+
+    Arrays name a rank by its index into `ranks`, and a step by its index into the result's `steps`.
+    """
 
     numbering: RankNumbering
     tables: Reduction
-    steps_selected: bool = False
-    own_steps: Array | None = None  # by step, in a slice of the run: those whose nodes it has
-    aligned_steps: Array | None = None  # each rank step's index, where ranks number their steps differently
+    steps_selected: bool
+    steps: StepIndex
+
+    @staticmethod
+    def of(numbering: RankNumbering, tables: Reduction, steps_selected: bool) -> RunTables:
+        """With the steps lined up by their numbers."""
+        table, timelines = tables.rank_steps, numbering.timelines
+        rows = order_by(table.timeline)
+        rows = rows[table.step[rows] != OUTSIDE]
+        timeline, step_index = table.timeline[rows], np.full(len(table), NONE, np.int32)
+        job, rank = Labels.of(each.job for each in timelines).codes, np.array([each.rank for each in timelines], int)
+        step_index[rows] = group_ids(job[timeline], ordinals(rank[timeline], table.step[rows]), table.step[rows])[0]
+        return RunTables(numbering, tables, steps_selected, StepIndex.of(table, step_index, False))
 
     @cached_property
     def ranks(self) -> Array:
@@ -56,30 +101,29 @@ class RunTables:
 
     @cached_property
     def by_timeline(self) -> ByTimeline:
-        timelines = self.numbering.timelines
+        timelines, table = self.numbering.timelines, self.tables.rank_steps
+        stepped, opens, closes = (
+            count_by(table.timeline[rows], len(timelines)) > 0
+            for rows in ((table.step != OUTSIDE) & (table.window_ns > 0), table.is_first, table.is_last)
+        )
         return ByTimeline(
             rank_index=np.searchsorted(self.ranks, np.array([each.rank for each in timelines])).astype(np.int32),
             capture=np.array([each.capture for each in timelines], np.int32),
             has_exposure=np.array([each.coverage == "full" for each in timelines], bool),
             has_comm=np.array([each.coverage != "none" for each in timelines], bool),
+            opens=opens | ~stepped,
+            closes=closes | ~stepped,
         )
 
     @cached_property
     def by_rank_step(self) -> ByRankStep:
         table = self.tables.rank_steps
-        rank_index = self.by_timeline.rank_index[table.timeline]
-        rows = order_by(table.timeline)
-        rows = rows[table.step[rows] != OUTSIDE]
-        step_index = np.full(len(table), NONE, np.int32)
-        job = Labels.of(each.job for each in self.numbering.timelines).codes[table.timeline[rows]]
-        step_index[rows] = group_ids(job, ordinals(rank_index[rows], table.step[rows]), table.step[rows])[0]
         return ByRankStep(
-            rank_index=rank_index,
-            step_index=step_index if self.aligned_steps is None else self.aligned_steps,
+            rank_index=self.by_timeline.rank_index[table.timeline],
+            step_index=self.steps.of_rank_step,
             has_exposure=self.by_timeline.has_exposure[table.timeline],
             own_ns=table.window_ns - table.exposed_comm_ns,
             program=table.program,
-            first_node=first_by(self.tables.nodes.rank_step, len(table)),
         )
 
     @cached_property
@@ -91,7 +135,7 @@ class RunTables:
     @cached_property
     def least_world_size(self) -> int:
         """As stated, or else as the largest group and the holes among the ranks' numbers imply."""
-        traced, largest = self.numbering.traced_ranks, int(self.tables.comms.group_size.max(initial=0))
+        traced, largest = self.numbering.traced_ranks, self.tables.largest_group
         return self.numbering.world_size or max(max(traced) - min(traced) + 1, largest)
 
     @cached_property
@@ -119,22 +163,19 @@ class RunTables:
         windows = self.tables.rank_steps.window_ns[self.by_rank_step.has_exposure]
         return float(windows.sum(dtype=float)) / max(self.exposed_ranks, 1)
 
-    @cached_property
+    @property
     def step_count(self) -> int:
-        return int(self.by_rank_step.step_index.max(initial=NONE)) + 1
+        return len(self.steps.numbers)
 
     @cached_property
-    def joined_steps(self) -> Array:
-        """By step: whether its nodes are here. The last entry stands for what is outside the steps."""
-        return np.append(np.ones(self.step_count, bool) if self.own_steps is None else self.own_steps, False)
-
-    @cached_property
-    def sample_rank_step(self) -> Array:
-        """By step: its rank step on the lowest rank that has it."""
+    def steps_here(self) -> Array:
         step_index = self.by_rank_step.step_index
-        rows = np.flatnonzero(step_index >= 0)
-        samples: Array = rows[argmin_by(step_index[rows], self.by_rank_step.rank_index[rows], self.step_count)]
-        return samples
+        return distinct(step_index[step_index >= 0])
+
+    def ranks_by_step(self, chosen: Array) -> Array:
+        """How many ranks have some of these rank steps in each step, and in a last entry, outside the steps."""
+        own, count = self.by_rank_step, self.step_count + 1
+        return count_distinct_by(own.step_index[chosen] % count, own.rank_index[chosen], count)
 
     @cached_property
     def step_markers(self) -> Labels:
@@ -144,7 +185,7 @@ class RunTables:
         return markers[rows[argmin_by(self.by_rank_step.step_index[rows], -tokens, self.step_count)]]
 
     def step_number(self, step_index: int) -> int | None:
-        return optional(self.tables.rank_steps.step[self.sample_rank_step[step_index]])
+        return optional(self.steps.numbers[step_index])
 
 
 def _prefill_size(marker: str) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.join.wait_split import Collectives, Waits
-from commscope.columnar.groupby import Array, first_by, gather, max_by, min_by, percentile
+from commscope.columnar.groupby import Array, first_by, max_by, min_by, percentile
 
 _LEAST_SKEW_NS = 1_000_000  # less is not worth a warning
 _HEAD_START_SHARE = 0.8  # of the longest first wait must be the other profiler's late start
@@ -17,11 +17,7 @@ def start_skews_ns(run: RunTables, collectives: Collectives, waits: Waits) -> Ar
     rows = np.flatnonzero(collectives.synchronises[waits.collective])
     first = first_by(comms.timeline[rows], timelines)
     first = rows[first[first >= 0]]
-    if run.own_steps is not None:  # a capture's first collective may lie in an earlier slice
-        table, own = run.tables.rank_steps, run.tables.places.rank_step[first]
-        busy = np.flatnonzero((table.comms > 0) & (run.by_rank_step.step_index >= 0))
-        opening = gather(busy, first_by(table.timeline[busy], timelines))[table.timeline[own]]
-        first = first[run.joined_steps[gather(run.by_rank_step.step_index, opening)]]
+    first = first[run.tables.places.is_early[first]]
     began = min_by(run.tables.rank_steps.timeline[nodes.rank_step], nodes.start_ns - nodes.gap_ns, timelines)
     collective, wait = waits.collective[first], waits.wait_ns[first]
     last = collectives.last[collective]

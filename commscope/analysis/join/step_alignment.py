@@ -12,9 +12,21 @@ from typing import TypeVar
 import numpy as np
 
 from commscope.analysis.join.clocks import Clocks
-from commscope.analysis.join.matching.collectives import Matching, match_collectives
-from commscope.analysis.join.run_tables import RunTables
-from commscope.columnar.groupby import NONE, Array, count_by, first_by, gather, group_ids, max_by, min_by, ordinals
+from commscope.analysis.join.matching.collectives import Matching
+from commscope.analysis.join.run_tables import RunTables, StepIndex
+from commscope.columnar.groupby import (
+    NONE,
+    Array,
+    count_by,
+    distinct,
+    first_by,
+    gather,
+    group_ids,
+    max_by,
+    min_by,
+    ordinals,
+)
+from commscope.model.vocabulary import BARRIER
 
 _FEW = 0.05  # of the events; so many are unmatched at the edges of any capture
 _MOST_REFERENCES = 8  # ranks whose steps are taken to fill the holes in the others'
@@ -38,22 +50,16 @@ class Fit:
 
     @staticmethod
     def added(fits: Sequence[Fit]) -> Fit:
-        """With the clocks of the first."""
-        return Fit(sum(fit.misfits for fit in fits), sum(fit.events for fit in fits), fits[0].clocks)
+        """With the clocks that tie most ranks together, from as near the middle as can be."""
+        middle_first = sorted(range(len(fits)), key=lambda index: abs(2 * index + 1 - len(fits)))
+        clocks = min((fits[index].clocks for index in middle_first), key=lambda own: len(distinct(own.island)))
+        return Fit(sum(fit.misfits for fit in fits), sum(fit.events for fit in fits), clocks)
 
 
-def match_with_steps_aligned(run: RunTables) -> tuple[RunTables, Matching]:
-    def match(run: RunTables) -> tuple[Matching, Fit]:
-        return (matching := match_collectives(run)), Fit.of(run, matching)
-
-    # A slice's steps were lined up for the whole run.
-    return with_steps_aligned(run, match) if run.own_steps is None else (run, match_collectives(run))
-
-
-def with_steps_aligned(run: RunTables, join: Callable[[RunTables], tuple[Joined, Fit]]) -> tuple[RunTables, Joined]:
+def with_steps_aligned(run: RunTables, join: Callable[[RunTables], tuple[Joined, Fit]]) -> Joined:
     """By time only if that leaves clearly fewer events unmatched, or matched in a way that cannot be."""
-    joined, fit = join(run)
-    best, allowed = (run, joined), fit.misfits - _FEW * fit.events
+    best, fit = join(run)
+    allowed = fit.misfits - _FEW * fit.events
     tried = [run.by_rank_step.step_index]
     for clocks in (None, fit.clocks):
         if allowed <= 0:
@@ -62,9 +68,9 @@ def with_steps_aligned(run: RunTables, join: Callable[[RunTables], tuple[Joined,
         if any(np.array_equal(step_index, each) for each in tried):
             continue
         tried.append(step_index)
-        joined, fit = join(other := replace(run, aligned_steps=step_index))
+        joined, fit = join(replace(run, steps=StepIndex.of(run.tables.rank_steps, step_index, True)))
         if fit.misfits < allowed:
-            best, allowed = (other, joined), fit.misfits
+            best, allowed = joined, fit.misfits
     return best
 
 
@@ -73,11 +79,13 @@ def _may_differ(run: RunTables) -> bool:
 
 
 def _misfits(run: RunTables, matching: Matching) -> int:
-    """Events that are unmatched, whose partners are in another step, or whose match puts one host on two clocks."""
+    """Events that lack partners, whose partners are in another step, or whose match puts one host on two clocks."""
     rows = np.flatnonzero((matching.match >= 0) & (run.by_comm.step_index >= 0))
     ids, count = group_ids(matching.match[rows])
     step_index = run.by_comm.step_index[rows]
     astray = (min_by(ids, step_index, count) != max_by(ids, step_index, count))[ids]
+    members = gather(matching.membership.recorded, matching.group[rows])
+    astray |= (count_by(ids, count)[ids] < members) & (run.tables.comms.op[rows] <= BARRIER)
     host, offset, steps = run.hosts.codes, matching.clocks.offset_ns, run.by_rank_step.step_index >= 0
     ids, count = group_ids(host, matching.clocks.island)
     apart = (max_by(ids, offset, count) - min_by(ids, offset, count))[ids] * (host >= 0)

@@ -1,27 +1,19 @@
-"""The straggler delay's distribution, the tail ratio, and notes on how far they can be trusted."""
+"""The straggler delay's distribution, and the tail ratio."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
 from commscope.analysis.join.matched_job import MatchedJob
-from commscope.columnar.groupby import NONE, Array, group_ids, median_by, nearest_rank, ordinals, percentile
-from commscope.model.codes import NoteCode, Severity
-from commscope.model.notes import Note, noted
+from commscope.columnar.columns import Labels
+from commscope.columnar.groupby import NONE, Array, group_ids, nearest_rank, ordinals, percentile, sum_by
+from commscope.columnar.samples import Classes, Samples
 from commscope.model.step_markers import serving_phase
-from commscope.result.schema import Distribution, Stragglers
-from commscope.result.units import duration
+from commscope.result.schema import Distribution, Tails
 
 _LEAST_STEPS_FOR_PLACES = 3  # for a median at each place in the step
-_FEW_UNMATCHED = 0.1  # of the events; more can change the waits and the culprits
-_RECORD_GROUPS = (
-    "Collectives name no group, so their waits are unknown. To record groups, use PyTorch 2.3 or later with CPU "
-    "activity on, nsys export --include-blobs=true, or a table's `group` column."
-)
 
 
 def distribution(values: Array) -> Distribution:
@@ -30,109 +22,66 @@ def distribution(values: Array) -> Distribution:
     return Distribution(n=len(values), p50=percentile(values, 50), p99=percentile(values, 99), max=int(values.max()))
 
 
-def delays_ns(job: MatchedJob) -> Array:
-    delays: Array = job.collectives.delay_ns[job.collectives.synchronises]
-    return delays
-
-
-def _tail_ratios(job: MatchedJob) -> Array:
-    """Each collective's duration over the median for its operation and size; nothing if no two are alike."""
-    run, rows = job.run, ~job.is_pair
-    comms = run.tables.comms.take(rows) if not rows.all() else run.tables.comms
-    size = np.where(comms.group_size >= 0, comms.group_size, job.collectives.size[job.waits.collective[rows]])
-    keys = [comms.op, size, comms.bytes, comms.phase.codes]
-    if run.step_count >= _LEAST_STEPS_FOR_PLACES and np.any(comms.bytes < 0):
-        # With no size recorded, the same place among a comparable step's collectives stands in for it.
-        rank_step = run.tables.places.rank_step[rows]
-        phase = run.tables.rank_steps.marker.rename(lambda name: str(serving_phase(name))).codes[rank_step]
-        keys += [np.where(comms.bytes < 0, key, NONE) for key in (ordinals(rank_step, comms.op), phase)]
-    peer_class, count = group_ids(*keys)
-    median = median_by(peer_class, comms.duration_ns, count)[peer_class]
-    usable = (median > 0) & (count < len(peer_class))
-    ratios: Array = comms.duration_ns[usable] / median[usable]
-    return ratios
-
-
 @dataclass(frozen=True)
-class Tails:
-    delays_ns: Array
-    ratios: Array  # the largest, in order: enough of them to hold the whole run's P99
-    ratio_count: int
+class Lengths:
+    """What is of no step, by start skew or by its place, is kept apart."""
+
+    delays_ns: Array  # of the synchronising collectives
+    stray_delays_ns: Array
+    durations: Samples  # by operation and size, tagged 1 if stray
 
     @staticmethod
-    def of(job: MatchedJob) -> Tails:
-        ratios, kept = np.sort(_tail_ratios(job)), int(job.run.tables.rank_steps.comms.sum()) // 100 + 2
-        return Tails(delays_ns(job), ratios[-kept:].copy(), len(ratios))
-
-    @staticmethod
-    def merged(parts: Sequence[Tails]) -> Tails:
-        delays, ratios = (np.concatenate([getattr(part, name) for part in parts]) for name in ("delays_ns", "ratios"))
-        return Tails(delays, np.sort(ratios), sum(part.ratio_count for part in parts))
-
-    def added_to(self, stragglers: Stragglers) -> Stragglers:
-        count = self.ratio_count
-        return replace(
-            stragglers,
-            delay_ns=distribution(self.delays_ns),
-            tail_ratio=float(self.ratios[nearest_rank(count, 99) - count]) if count else None,
-            tail_n=count,
-            tail_max=float(self.ratios[-1]) if count else None,
+    def of(job: MatchedJob) -> Lengths:
+        collectives, rows = job.collectives, ~job.is_pair
+        is_stray = sum_by(job.waits.collective, job.start_skew_ns, len(collectives)) > 0
+        is_stray |= job.run.by_comm.step_index[collectives.last] < 0
+        tags = is_stray[job.waits.collective[rows]].astype(np.int8)
+        return Lengths(
+            collectives.delay_ns[collectives.synchronises & ~is_stray],
+            collectives.delay_ns[collectives.synchronises & is_stray],
+            Samples.of(_like_calls(job, rows), tags, job.run.tables.comms.duration_ns[rows]),
         )
 
+    def whole(self) -> Tails:
+        return _tails(np.append(self.delays_ns, self.stray_delays_ns), self.durations)
 
-def matching_notes(job: MatchedJob) -> list[Note]:
+    def in_steps(self) -> Tails | None:
+        """None if that is all of them, or none."""
+        return _tails(self.delays_ns, self.durations.take(self.durations.tag == 0)) if self._is_mixed else None
+
+    @property
+    def shown_delays_ns(self) -> Array:
+        return self.delays_ns if self._is_mixed else np.append(self.delays_ns, self.stray_delays_ns)
+
+    @property
+    def _is_mixed(self) -> bool:
+        return bool(self.durations.tag.any() and not self.durations.tag.all())
+
+
+def _like_calls(job: MatchedJob, rows: Array) -> Classes:
     run, comms = job.run, job.run.tables.comms
-    unmatched = ~job.waits.matched & ~job.is_alone
-    notes = [
-        noted(
-            NoteCode.UNKNOWN_SIZES,
-            "Collectives have no recorded size, so they have no bandwidth and the tail ratio may mix sizes.",
-            int(np.count_nonzero(comms.bytes < 0)),
-        )
-    ]
-    if len(run.ranks) == 1:
-        message = "One rank cannot tell waiting from transfer, or name a straggler. Give the other ranks' traces too."
-        return [noted(NoteCode.SINGLE_RANK, message, bool(len(comms))), *notes]
-    ambiguous = np.count_nonzero(unmatched & (job.matching.group < 0))
-    groupless = int(np.count_nonzero(unmatched & (job.matching.group == job.matching.membership.assumed)))
-    groupless = groupless if groupless > _FEW_UNMATCHED * len(comms) and not run.lacks_ranks else 0
-    assumed = job.waits.matched & (job.matching.group == job.matching.membership.assumed)
-    inferred = job.waits.matched & (job.matching.membership.group < 0)
-    severity: Severity = "warning" if np.count_nonzero(unmatched) > _FEW_UNMATCHED * len(comms) else "info"
-    return [
-        noted(
-            NoteCode.UNMATCHED,
-            "Communication events have no certain partner on another recorded rank, so their wait is unknown.",
-            int(np.count_nonzero(unmatched) - ambiguous - groupless),
-            severity=severity,
-        ),
-        noted(
-            NoteCode.UNMATCHED,
-            "Some events name no group and fit none of their rank's groups, so their wait is unknown.",
-            int(ambiguous),
-            severity=severity,
-        ),
-        noted(NoteCode.UNMATCHED, _RECORD_GROUPS, groupless, severity=severity),
-        noted(
-            NoteCode.GROUP_ASSUMED,
-            "Collectives name no group; all ranks were treated as one, because they finish together.",
-            assumed.sum(),
-        ),
-        noted(
-            NoteCode.GROUP_INFERRED,
-            "Collectives name no group; it was inferred from which ranks finish together.",
-            inferred.sum(),
-        ),
-        *_start_skew_note(job),
-        *notes,
-    ]
+    size = np.where(comms.group_size >= 0, comms.group_size, job.collectives.size[job.waits.collective])
+    keys: list[Array | Labels] = [comms.op[rows], size[rows], comms.bytes[rows], comms.phase[rows]]
+    # With no size recorded, the same place among a comparable step's collectives stands in for it.
+    by_place = (comms.bytes[rows] < 0) & (run.step_count >= _LEAST_STEPS_FOR_PLACES)
+    place, rank_step = np.full(len(by_place), NONE), run.tables.places.rank_step[rows]
+    if by_place.any():
+        place[by_place] = ordinals(rank_step, comms.op[rows])[by_place]
+    phase = run.tables.rank_steps.marker.rename(lambda name: str(serving_phase(name)))
+    return Classes.of(*keys, place, phase.gather(np.where(by_place, rank_step, NONE)))
 
 
-def _start_skew_note(job: MatchedJob) -> list[Note]:
-    if not job.start_skew_ns.any():
-        return []
-    message = (
-        f"The profilers started at different times, so the first collective waits for up to "
-        f"{duration(job.start_skew_ns.max())}. That is in the totals, but not in the verdict, the findings or the gate."
+def _tails(delays_ns: Array, durations: Samples) -> Tails:
+    """Each call's duration is set over the median for its operation and size; none is, if no two are alike."""
+    ids, count = group_ids(durations.key)
+    median = durations.percentiles(ids, count, 50)[0][ids]
+    rows = np.flatnonzero((median > 0) & (count < durations.count.sum()))
+    if not len(rows):
+        return Tails(delay_ns=distribution(delays_ns))
+    ratios = durations.value[rows] / median[rows]
+    order = np.argsort(ratios)
+    reached = np.cumsum(durations.count[rows[order]])
+    p99 = ratios[order[np.searchsorted(reached, nearest_rank(reached[-1], 99), "right")]]
+    return Tails(
+        delay_ns=distribution(delays_ns), tail_ratio=float(p99), tail_n=int(reached[-1]), tail_max=float(ratios.max())
     )
-    return [noted(NoteCode.START_SKEW, message)]

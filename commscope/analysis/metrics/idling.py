@@ -5,6 +5,7 @@ from typing import Any, cast
 import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.metrics.basis import Basis
 from commscope.columnar.groupby import Array, argmin_by, group_ids, order_by, ordinals, sum_by
 from commscope.model.vocabulary import SPAN_KINDS
 from commscope.result.schema import IdleSpan, OverlapCost, WhyIdle
@@ -16,37 +17,39 @@ _NAME_LENGTH = 200  # Python frames and compiled kernels can run to far more
 _MOSTLY = 0.5  # of a span's idle time must be on ranks where it is the most specific one
 
 
-def _mean(run: RunTables, timeline: Array, values: Array) -> float:
-    return float(values[run.by_timeline.has_exposure[timeline]].sum(dtype=float)) / run.exposed_ranks
+def _weights(run: RunTables, basis: Basis, rank_step: Array) -> Array:
+    weights: Array = basis.exposure[run.by_rank_step.step_index[rank_step]] * run.by_rank_step.has_exposure[rank_step]
+    return weights
 
 
-def why_idle(run: RunTables, idle_ns: int | None) -> WhyIdle | None:
+def why_idle(run: RunTables, basis: Basis, idle_ns: int | None) -> WhyIdle | None:
     if idle_ns is None:
         return None
-    totals = run.tables.idle
-    means = {name: _mean(run, totals.timeline, column) for name, column in vars(totals).items()}
+    weights = _weights(run, basis, run.tables.idle.rank_step)
+    means = {name: float((column * weights).sum()) for name, column in vars(run.tables.idle).items()}
     host = min(round(means["host_ns"]), idle_ns)
     queued = min(round(means["queued_ns"]), idle_ns - host)
-    spans, causes = _idle_spans(run)
+    spans, causes = _idle_spans(run, basis, host)
     return WhyIdle(
         host_ns=host,
         queued_ns=queued,
         unknown_ns=idle_ns - host - queued,
-        gaps=means["gaps"],
-        stalls=means["stalls"],
+        gaps=round(means["gaps"], 9),
+        stalls=round(means["stalls"], 9),
         stall_ns=min(round(means["stall_ns"]), host),
         spans=spans,
         causes=causes,
     )
 
 
-def _idle_spans(run: RunTables) -> tuple[list[IdleSpan], list[IdleSpan]]:
+def _idle_spans(run: RunTables, basis: Basis, host_ns: int) -> tuple[list[IdleSpan], list[IdleSpan]]:
     spans = run.tables.idle_spans
-    spans = spans.take(run.by_timeline.has_exposure[spans.timeline])
-    spans = spans.take(order_by(spans.timeline))
+    spans = spans.take(_weights(run, basis, spans.rank_step) > 0)
+    spans = spans.take(order_by(run.tables.rank_steps.timeline[spans.rank_step]))
     ids, count = group_ids(spans.kind, spans.name.codes)
     idle, own, specific = (
-        sum_by(ids, ns, count) for ns in (spans.idle_ns, spans.self_ns, spans.idle_ns * spans.specific)
+        np.rint(sum_by(ids, ns * _weights(run, basis, spans.rank_step), count)).astype(np.int64)
+        for ns in (spans.idle_ns, spans.self_ns, spans.idle_ns * spans.specific)
     )
     main = argmin_by(ids, -spans.idle_ns, count)
     alphabet = np.argsort(np.argsort(spans.name.values))[spans.name.codes[main]] if count else idle
@@ -56,8 +59,8 @@ def _idle_spans(run: RunTables) -> tuple[list[IdleSpan], list[IdleSpan]]:
         return IdleSpan(
             name=shorten(str(spans.name.at(main[index])), _NAME_LENGTH),
             kind=cast(Any, SPAN_KINDS[spans.kind[main[index]]]),
-            idle_ns=round(int(idle[index]) / run.exposed_ranks),
-            self_ns=round(int(own[index]) / run.exposed_ranks),
+            idle_ns=min(int(idle[index]), host_ns),
+            self_ns=min(int(own[index]), host_ns),
             source=spans.source.at(main[index]),
             within=spans.within.at(main[index]),
         )
@@ -67,9 +70,8 @@ def _idle_spans(run: RunTables) -> tuple[list[IdleSpan], list[IdleSpan]]:
     return [*map(row, listed.tolist())], [*map(row, causes.tolist())]
 
 
-def overlap_cost(run: RunTables) -> OverlapCost | None:
+def overlap_cost(run: RunTables, basis: Basis) -> OverlapCost | None:
     """None if no kernel ran both beside a collective and alone."""
     table = run.tables.overlap
-    if not run.exposed_ranks or not (alone := round(_mean(run, table.timeline, table.alone_ns))):
-        return None
-    return OverlapCost(alone_ns=alone, lost_ns=max(round(_mean(run, table.timeline, table.lost_ns)), 0))
+    alone, lost = (round((ns * _weights(run, basis, table.rank_step)).sum()) for ns in (table.alone_ns, table.lost_ns))
+    return OverlapCost(alone_ns=alone, lost_ns=max(lost, 0)) if alone else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.metrics.basis import Basis
+from commscope.analysis.metrics.flows import SiteFlows
 from commscope.analysis.metrics.traffic import mean_traffic
 from commscope.analysis.reduce.tables import CallPlace, Reason
 from commscope.columnar.columns import Labels
@@ -18,14 +20,10 @@ from commscope.model.program_places import short_path
 from commscope.model.vocabulary import OPS, UNKNOWN_OP
 from commscope.result.phrases import site_label
 from commscope.result.schema import Site, WhyExposed
-from commscope.result.sums import added
 
 MOST_SITES = 500  # keeps the result small; the rest pool in one row
 _REASONS = [reason.name.lower() for reason in Reason]
-SITE_FIGURES = (
-    *("count", "bytes", "comm_ns", "exposed_comm_ns", "exposed_wait_ns", "step_exposed_ns", "step_wait_ns"),
-    *(f"{name}_ns" for name in _REASONS),
-)
+_FIGURES = ("count", "bytes", "comm_ns", "exposed_wait_ns")
 
 
 @dataclass(frozen=True)
@@ -75,49 +73,42 @@ def _facts(place: CallPlace, op: str, role: str | None, size: int) -> dict[str, 
 
 def apportion(total: int, weights: Array) -> Array:
     """Whole numbers in these proportions that add up to the total."""
-    exact = np.cumsum(weights, dtype=float) * (total / max(weights.sum(dtype=float), 1))
+    exact = np.cumsum(weights, dtype=float) * (total / (weights.sum(dtype=float) or 1))
     parts: Array = np.diff(np.rint(exact).astype(np.int64), prepend=0)
     return parts
 
 
-def _in_mean_step(job: MatchedJob, site: Array, count: int) -> list[tuple[int, int]]:
-    """By site: its exposed time, and the wait in that."""
-    run = job.run
-    counted = run.by_comm.has_exposure & (run.by_comm.step_index >= 0)
-    timed = run.by_rank_step.has_exposure & (run.by_rank_step.step_index >= 0) & (run.tables.rank_steps.window_ns > 0)
-    exposed, wait = (
-        np.rint(sum_by(site, (ns - job.start_skew_ns) * counted, count) / max(timed.sum(), 1)).astype(np.int64).tolist()
-        for ns in (run.tables.places.exposed_ns, job.waits.exposed_wait_ns)
-    )
-    return list(zip(exposed, wait, strict=True))
-
-
-def site_rows(job: MatchedJob, sites: Sites, exposed_ns: int | None) -> tuple[list[Site], WhyExposed | None]:
+def site_rows(
+    flows: SiteFlows, facts: Mapping[str, dict[str, Any]], basis: Basis, exposed_ns: int | None
+) -> tuple[list[Site], WhyExposed | None]:
     """Both add up to `exposed_ns`. Rounding would break that, and so would a collective that spans a left-out step.
 
-    A slice of a run gives all of its sites as they are, to be scaled and pooled once they are merged.
+    The most exposed come first, and the rest in one row.
     """
-    run, pieces, count, site = job.run, job.run.tables.pieces, len(sites.facts), sites.labels.codes.astype(np.int64)
-    cell, lengths = site[pieces.comm] * len(Reason) + pieces.reason, pieces.duration_ns
-    cells = sum_by(cell, lengths * run.by_comm.has_exposure[pieces.comm].astype(float), count * len(Reason))
-    total = exposed_ns or 0 if run.own_steps is None else round(cells.sum() / max(run.exposed_ranks, 1))
-    cells = apportion(total, cells).reshape(count, len(Reason))
-    traffic = mean_traffic(job, site, count, run.comm_ranks, run.exposed_ranks)
-    rows = []
-    for own, figures, reasons, (exposed, wait) in zip(
-        sites.facts, traffic, cells.tolist(), _in_mean_step(job, site, count), strict=True
-    ):
-        row = Site(**own, **{key: figures[key] for key in ("count", "bytes", "comm_ns", "exposed_wait_ns")})
-        if exposed_ns is not None:
-            row = with_reasons(
-                replace(row, step_exposed_ns=exposed, step_wait_ns=wait if job.any_matched else None), reasons
-            )
-        rows += [row] * bool(row.count)
+    labels, site = sorted(flows.site.values), flows.site.sort_keys()
+    by_exposure = flows.weights(basis)[1]
+    cells = np.stack([np.bincount(site, ns * by_exposure, len(labels)) for ns in flows.reasons_ns.T], axis=1)
+    cells = apportion(exposed_ns or 0, cells.ravel()).reshape(cells.shape)
+    traffic = mean_traffic(flows, basis, site, len(labels))
+    order = [at for at, row in enumerate(traffic) if row["count"]]
+    exposed = cells.sum(axis=1).tolist()
+    order.sort(key=lambda at: (-exposed[at], -(traffic[at]["comm_ns"] or 0)))
+
+    def row(own: dict[str, Any], figures: dict[str, Any], reasons: Array) -> Site:
+        site = Site(**own, **{name: figures[name] for name in _FIGURES})
+        return site if exposed_ns is None else _with_reasons(site, reasons.tolist())
+
+    rows = [row(facts[labels[at]], traffic[at], cells[at]) for at in order[:MOST_SITES]]
+    if rest := order[MOST_SITES:]:
+        pooled = mean_traffic(flows, basis, np.isin(site, rest).astype(int), 2)[1]
+        rows.append(
+            row({"label": f"{len(rest):,} other sites", "op": OPS[UNKNOWN_OP]}, pooled, cells[rest].sum(axis=0))
+        )
     why = {f"{name}_ns": ns for name, ns in zip(_REASONS, cells.sum(axis=0).tolist(), strict=True)}
-    return listed_sites(rows) if run.own_steps is None else rows, None if exposed_ns is None else WhyExposed(**why)
+    return rows, None if exposed_ns is None else WhyExposed(**why)
 
 
-def with_reasons(site: Site, reasons: Sequence[int]) -> Site:
+def _with_reasons(site: Site, reasons: Sequence[int]) -> Site:
     return replace(
         site,
         **{f"{name}_ns": ns for name, ns in zip(_REASONS, reasons, strict=True)},
@@ -127,13 +118,14 @@ def with_reasons(site: Site, reasons: Sequence[int]) -> Site:
     )
 
 
-def listed_sites(rows: Sequence[Site]) -> list[Site]:
-    """The most exposed first, and the rest in one row."""
-    rows = sorted(rows, key=lambda row: (-(row.exposed_comm_ns or 0), -(row.comm_ns or 0), row.label))
-    if not (rest := rows[MOST_SITES:]):
-        return rows
-    blank = Site(label=f"{len(rest):,} other sites", op=OPS[UNKNOWN_OP], bytes=0)
-    pooled = added([blank, *rest], SITE_FIGURES)
-    if pooled.exposed_comm_ns is not None:
-        pooled = with_reasons(pooled, [getattr(pooled, f"{name}_ns") for name in _REASONS])
-    return [*rows[:MOST_SITES], pooled]
+def with_step_figures(sites: Sequence[Site], in_step: Sequence[Site]) -> list[Site]:
+    """The whole run's sites, each with its figures in a mean step."""
+    own = {site.label: site for site in in_step}
+
+    def figure(site: Site, field: str) -> int | None:
+        return getattr(site, field) and (getattr(own.get(site.label), field, None) or 0)
+
+    return [
+        replace(site, step_exposed_ns=figure(site, "exposed_comm_ns"), step_wait_ns=figure(site, "exposed_wait_ns"))
+        for site in sites
+    ]

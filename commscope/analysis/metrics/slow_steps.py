@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
-from commscope.columnar.columns import Columns, Labels
+from commscope.analysis.metrics.step_waits import StepWaits
+from commscope.analysis.reduce.tables import Doing
+from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import (
     NONE,
     Array,
@@ -42,7 +42,7 @@ class StepTimes:
     typical: Array  # the index of the median comparable step; NONE if it is empty or there is none
     judged: Array  # whether it has enough comparable steps to be called slow
     slow: Array
-    joined: Array | bool = True  # in a slice of the run: whether it is one of the slice's
+    design: Array  # 0, or a number that it shares with the steps that differ from the usual ones as it does
 
     @property
     def excess_ns(self) -> Array:
@@ -51,33 +51,15 @@ class StepTimes:
 
     @property
     def usual_ns(self) -> Array:
-        """What each would have taken, had it been no slower than typical. 0 for another slice's."""
-        usual: Array = (self.duration_ns - np.maximum(self.excess_ns, 0)) * self.joined
+        """What each would have taken, had it been no slower than typical."""
+        usual: Array = self.duration_ns - np.maximum(self.excess_ns, 0)
         return usual
 
 
-@dataclass(frozen=True)
-class StepWaits(Columns):
-    """By rank step."""
-
-    matched: Array  # how many of its communication events
-    wait_ns: Array
-    exposed_wait_ns: Array
-    start_skew_ns: Array
-
-    @staticmethod
-    def of(job: MatchedJob) -> StepWaits:
-        tables, waits = job.run.tables, job.waits
-        columns = (waits.matched, waits.wait_ns, waits.exposed_wait_ns, job.start_skew_ns)
-        return StepWaits(*(sum_by(tables.places.rank_step, column, len(tables.rank_steps)) for column in columns))
-
-    @staticmethod
-    def unknown(run: RunTables) -> StepWaits:
-        return StepWaits(*np.zeros((4, len(run.tables.rank_steps)), np.int64))
-
-    @staticmethod
-    def added(parts: Sequence[StepWaits]) -> StepWaits:
-        return StepWaits(*(np.sum([getattr(part, name) for part in parts], axis=0) for name in vars(parts[0])))
+def steps_doing(run: RunTables, doing: Doing) -> Array:
+    """By step: whether some rank does that in it."""
+    found: Array = run.ranks_by_step(run.tables.rank_steps.doing & doing.value > 0)[:-1] > 0
+    return found
 
 
 def _level_shift(duration_ns: Array) -> int:
@@ -130,11 +112,10 @@ def time_steps(run: RunTables, waits: StepWaits) -> StepTimes:
     step_index = run.by_rank_step.step_index[counted]
     ranks = count_by(step_index, run.step_count)
     duration = (sum_by(step_index, rank_steps.window_ns[counted], run.step_count) + ranks // 2) // np.maximum(ranks, 1)
-    phases = Labels.of(str(serving_phase(name or "")) for name in run.step_markers.tolist())
-    peer_class, count = group_ids(
-        np.where(duration > 0, phases.codes, -1 - np.arange(run.step_count)),
-        _designs(run, waits, phases.codes, duration),
-    )
+    phases = 2 * Labels.of(str(serving_phase(name or "")) for name in run.step_markers.tolist()).codes
+    phases += steps_doing(run, Doing.EVALUATION)
+    design = _designs(run, waits, phases, duration)
+    peer_class, count = group_ids(np.where(duration > 0, phases, -1 - np.arange(run.step_count)), design)
     usual = np.arange(run.step_count) < (_level_shift(duration) if count == 1 else run.step_count)
     median, peers = (
         median_by(peer_class[usual], duration[usual], count)[peer_class],
@@ -145,9 +126,8 @@ def time_steps(run: RunTables, waits: StepWaits) -> StepTimes:
     judged = peers >= LEAST_COMPARABLE_STEPS
     real = excess - sum_by(step_index, waits.start_skew_ns[counted], run.step_count) // np.maximum(ranks, 1)
     slow = judged & (real > _LEAST_Z * sigma) & (real > np.maximum(_LEAST_EXCESS * median, _LEAST_EXCESS_NS))
-    return StepTimes(
-        duration, np.where(peers > 1, argmin_by(peer_class, np.abs(excess), count)[peer_class], NONE), judged, slow
-    )
+    typical = np.where(peers > 1, argmin_by(peer_class, np.abs(excess), count)[peer_class], NONE)
+    return StepTimes(duration, typical, judged, slow, design)
 
 
 def beside_typical(run: RunTables, times: StepTimes, own: Array) -> tuple[Array, Array]:

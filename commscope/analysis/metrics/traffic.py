@@ -1,53 +1,25 @@
-"""Communication summed by operation, by group and by step, with its bandwidth."""
+"""Communication by operation, by group and by step, with its bandwidth."""
 
 from typing import Any
 
 import numpy as np
 
-from commscope.analysis.join.matched_job import MatchedJob
-from commscope.analysis.join.run_tables import optional
+from commscope.analysis.join.run_tables import RunTables, optional
+from commscope.analysis.metrics.basis import Basis
+from commscope.analysis.metrics.flows import Flows, GroupFlows
 from commscope.columnar.columns import Labels
-from commscope.columnar.groupby import (
-    NONE,
-    Array,
-    count_by,
-    count_distinct_by,
-    distinct,
-    first_by,
-    group_ids,
-    max_by,
-    sum_by,
-)
-from commscope.model.vocabulary import ALL_REDUCE, ALL_TO_ALL, BARRIER, GATHER, OPS, SCATTER, UNKNOWN_OP
-from commscope.result.schema import GroupOp, Op, StepTraffic
+from commscope.columnar.groupby import NONE, Array, distinct, first_by, group_ids, max_by, sum_by
+from commscope.model.vocabulary import OPS
+from commscope.result.schema import GroupOp, Op, StepTraffic, Traffic
 
 _MOST_GROUPS_BY_NAME = 32  # in `traffic`, which has a row for every step
 
 
-def bus_factor(op: Array, size: Array) -> Array:
-    """From algorithm bandwidth to bus bandwidth, as nccl-tests has it. NaN where the group's size is unknown."""
-    share = np.where(size > 1, (size - 1) / np.maximum(size, 1), np.nan)
-    spread = (op <= ALL_TO_ALL) | (op == GATHER) | (op == SCATTER)
-    return np.select([op == ALL_REDUCE, spread, (op == BARRIER) | (op == UNKNOWN_OP)], [2 * share, share, np.nan], 1.0)
-
-
-def rated_collectives(job: MatchedJob) -> Array:
-    """Those with a size and a transfer time. An unmatched event's duration includes an unknown wait."""
-    collectives = job.collectives
-    rated: Array = (collectives.members > 1) & (collectives.bytes > 0) & (collectives.transfer_ns > 0)
-    rated &= ~job.is_fused[collectives.last]
-    return rated
-
-
-def bandwidths(job: MatchedJob, ids: Array, count: int) -> list[dict[str, Any]]:
-    """For groups of communication events: all their bytes over all their transfer time, in decimal GB/s."""
-    rated = rated_collectives(job)[job.waits.collective] & (ids >= 0)
-    collective, ids = job.waits.collective[rated], ids[rated]
-    size = job.collectives.bytes[collective].astype(float)
-    factor = bus_factor(job.run.tables.comms.op[rated], job.collectives.size[collective])
-    time = sum_by(ids, job.collectives.transfer_ns[collective].astype(float), count)
+def bandwidths(flows: Flows, ids: Array, count: int) -> list[dict[str, Any]]:
+    """For groups of rows: all their bytes over all their transfer time, in decimal GB/s."""
+    time = np.bincount(ids, flows.rated_ns, count).astype(float)
     time[time == 0] = np.nan
-    rates = ((sum_by(ids, moved, count) / time).tolist() for moved in (size, size * factor))
+    rates = ((np.bincount(ids, moved, count) / time).tolist() for moved in (flows.rated_bytes, flows.bus_bytes))
     return [
         {"algbw_gb_s": None if plain != plain else plain, "busbw_gb_s": None if bus != bus else bus}
         for plain, bus in zip(*rates, strict=True)
@@ -55,48 +27,60 @@ def bandwidths(job: MatchedJob, ids: Array, count: int) -> list[dict[str, Any]]:
 
 
 def mean_traffic(
-    job: MatchedJob, ids: Array, count: int, ranks: Array | int, exposed_ranks: Array | int
+    flows: Flows, basis: Basis, ids: Array, count: int, ranks: Array | int = 1, exposed_ranks: Array | int = 1
 ) -> list[dict[str, Any]]:
-    """The fields of Traffic, but for `op`, for groups of communication events. An id of NONE is in no group."""
-    run, comms, waits = job.run, job.run.tables.comms, job.waits
-    ids = np.where((ids < 0) | job.is_fused, count, ids)
+    """The fields of Traffic, but for `op`, for groups of rows. Each group may be divided by ranks of its own."""
+    by_comm, by_exposure = flows.weights(basis)
+    by_comm, by_exposure = (
+        weights / (np.maximum(over, 1) if isinstance(over, int) else over.clip(min=1)[ids])
+        for weights, over in ((by_comm, ranks), (by_exposure, exposed_ranks))
+    )
 
-    def total(values: Array) -> Array:
-        return sum_by(ids, values, count + 1)[:count]
+    def total(values: Array, weights: Array = by_comm) -> Array:
+        return np.bincount(ids, values * weights, count)
 
-    def mean(values: Array, over: Array | int, known: Array) -> Array:
-        return np.where(known, np.rint(total(values) / np.maximum(over, 1)).astype(np.int64), NONE)
+    def mean(values: Array, weights: Array, known: Array) -> Array:
+        return np.where(known, np.rint(total(values, weights)).astype(np.int64), NONE)
 
-    events = count_by(ids, count + 1)[:count]
-    exposed, wait = run.tables.places.exposed_ns * run.by_comm.has_exposure, waits.wait_ns
-    exposed_wait = waits.exposed_wait_ns * run.by_comm.has_exposure
-    has_matches, has_split = total(waits.matched) > 0, total(waits.matched & run.by_comm.has_exposure) > 0
+    calls, has_matches, has_split = total(flows.count).round(9), total(flows.matched) > 0, total(flows.split) > 0
     columns = {
-        "bytes": mean(comms.bytes.astype(float), ranks, total(comms.bytes < 0) == 0),
-        "comm_ns": mean(comms.duration_ns, ranks, events > 0),
-        "exposed_comm_ns": mean(exposed, exposed_ranks, total(run.by_comm.has_exposure) > 0),
-        "exposed_wait_ns": mean(exposed_wait, exposed_ranks, has_split),
-        "exposed_transfer_ns": mean(exposed * waits.matched - exposed_wait, exposed_ranks, has_split),
-        "wait_ns": mean(wait, ranks, has_matches),
-        "transfer_ns": mean((comms.duration_ns - wait) * waits.matched, ranks, has_matches),
+        "bytes": mean(flows.bytes, by_comm, total(flows.unsized) == 0),
+        "comm_ns": mean(flows.comm_ns, by_comm, calls > 0),
+        "exposed_comm_ns": mean(flows.exposed_ns, by_exposure, total(flows.known) > 0),
+        "exposed_wait_ns": mean(flows.exposed_wait_ns, by_exposure, has_split),
+        "exposed_transfer_ns": mean(flows.exposed_transfer_ns, by_exposure, has_split),
+        "wait_ns": mean(flows.wait_ns, by_comm, has_matches),
+        "transfer_ns": mean(flows.transfer_ns, by_comm, has_matches),
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [
         {
-            "count": int(calls) if calls.is_integer() else calls,
-            **{k: None if v < 0 else v for k, v in zip(columns, row, strict=True)},
+            "count": int(own) if float(own).is_integer() else own,
+            **{name: None if value < 0 else value for name, value in zip(columns, row, strict=True)},
         }
-        for calls, row in zip((events / np.maximum(ranks, 1)).tolist(), rows, strict=True)
+        for own, row in zip(calls.tolist(), rows, strict=True)
     ]
 
 
-def op_rows(job: MatchedJob) -> list[Op]:
-    """Here `comm_ns` and `exposed_comm_ns` are unions: operations that run at once each count the shared time."""
-    run, totals, op = job.run, job.run.tables.ops, job.run.tables.comms.op.astype(np.int64)
-    traffic, rates = (
-        mean_traffic(job, op, len(OPS), run.comm_ranks, run.exposed_ranks),
-        bandwidths(job, op, len(OPS)),
+def step_ops(run: RunTables, flows: Flows, basis: Basis) -> list[Traffic]:
+    """An exposed instant counts once, so those add up. Calls that run at once share their time as in the whole run."""
+    unions, sums = (
+        sum_by(run.tables.ops.op, run.tables.ops.comm_ns, len(OPS)),
+        sum_by(flows.op, flows.comm_ns, len(OPS)),
     )
+    traffic, shares = mean_traffic(flows, basis, flows.op, len(OPS)), np.minimum(unions / sums.clip(min=1), 1).tolist()
+    rows = (
+        Traffic(op=op, **row | {"comm_ns": max(round(row["comm_ns"] * share), row["exposed_comm_ns"] or 0)})
+        for op, row, share in zip(OPS, traffic, shares, strict=True)
+        if row["count"]
+    )
+    return sorted(rows, key=most_exposed_first)
+
+
+def op_rows(run: RunTables, flows: Flows) -> list[Op]:
+    """Here `comm_ns` and `exposed_comm_ns` are unions: operations that run at once each count the shared time."""
+    totals = run.tables.ops
+    traffic, rates = mean_traffic(flows, Basis.window(run), flows.op, len(OPS)), bandwidths(flows, flows.op, len(OPS))
     comm = sum_by(totals.op, totals.comm_ns, len(OPS))
     exposed = sum_by(totals.op, totals.exposed_ns * run.by_timeline.has_exposure[totals.timeline], len(OPS))
     rows = []
@@ -108,69 +92,54 @@ def op_rows(job: MatchedJob) -> list[Op]:
     return sorted(rows, key=most_exposed_first)
 
 
-def most_exposed_first(row: Op) -> tuple[int, int]:
+def most_exposed_first(row: Traffic) -> tuple[int, int]:
     return -(row.exposed_comm_ns or 0), -(row.comm_ns or 0)
 
 
-def _group_sizes(job: MatchedJob) -> Array:
-    """By communication event. A send is a collective of two, whatever its group's size."""
-    listed = np.where(job.matching.group >= 0, job.matching.membership.sizes[job.matching.group], NONE)
-    return np.where(listed >= 0, listed, job.collectives.size[job.waits.collective])
-
-
-def group_rows(job: MatchedJob) -> list[GroupOp]:
-    run, comms = job.run, job.run.tables.comms
-    ids, count = group_ids(job.groups.codes, comms.op)
-    first, ranks = first_by(ids, count), count_distinct_by(ids, run.by_comm.rank_index, count)
-    known = run.by_comm.has_exposure
-    exposed_ranks = ranks if known.all() else count_distinct_by(ids[known], run.by_comm.rank_index[known], count)
+def group_rows(run: RunTables, flows: GroupFlows) -> list[GroupOp]:
+    ids, count = group_ids(flows.group.codes, flows.op)
+    sizes, ranks, exposed_ranks = (max_by(ids, own, count) for own in (flows.size, flows.ranks, flows.exposed_ranks))
     algorithms: list[list[str]] = [[] for _ in range(count)]
-    named = np.flatnonzero(comms.algorithm.codes >= 0)
-    for row in named[first_by(*group_ids(ids[named], comms.algorithm.codes[named]))]:
-        algorithms[ids[row]].append(str(comms.algorithm.at(row)))
-    sizes = max_by(ids, _group_sizes(job), count)
-    traffic, rates = mean_traffic(job, ids, count, ranks, exposed_ranks), bandwidths(job, ids, count)
+    named = np.flatnonzero(flows.algorithm.codes >= 0)
+    for row in named[first_by(*group_ids(ids[named], flows.algorithm.codes[named]))]:
+        algorithms[ids[row]].append(str(flows.algorithm.at(row)))
+    traffic, rates = (
+        mean_traffic(flows, Basis.sums(run), ids, count, ranks, exposed_ranks),
+        bandwidths(flows, ids, count),
+    )
     rows = [
         GroupOp(
-            op=OPS[comms.op[row]],
-            group=job.groups.at(row),
-            role=job.roles.at(row),
+            op=OPS[flows.op[row]],
+            group=flows.group.at(row),
+            role=flows.role.at(row),
             size=optional(sizes[index]),
             algorithms=sorted(algorithms[index]),
             **traffic[index],
             **rates[index],
         )
-        for index, row in enumerate(first.tolist())
+        for index, row in enumerate(first_by(ids, count).tolist())
     ]
-    rows = [row for row in rows if row.count]
     return sorted(rows, key=lambda row: (*most_exposed_first(row), row.group or "", row.op))
 
 
-def _traffic_groups(job: MatchedJob) -> Labels:
+def _traffic_groups(flows: GroupFlows) -> Labels:
     """Groups by name; or if they are many, by role or size, which also stay the same from run to run."""
-    groups = job.groups.compact()
+    groups = flows.group.compact()
     if len(groups.values) <= _MOST_GROUPS_BY_NAME:
         return groups
-    size = _group_sizes(job)
-    ids, count = group_ids(size)
-    by_size = Labels.of(f"groups of {n}" if n > 0 else None for n in size[first_by(ids, count)].tolist())[ids]
-    return job.roles.rename(lambda role: f"{role} groups").otherwise(by_size)
+    ids, count = group_ids(flows.size)
+    by_size = Labels.of(f"groups of {n}" if n > 0 else None for n in flows.size[first_by(ids, count)].tolist())[ids]
+    return flows.role.rename(lambda role: f"{role} groups").otherwise(by_size)
 
 
-def step_traffic(job: MatchedJob) -> list[StepTraffic]:
-    run, op, groups = job.run, job.run.tables.comms.op, _traffic_groups(job)
-    ids, count = group_ids(run.by_comm.step_index, op, groups.codes)
-    first = first_by(ids, count)
-    step_index, rank_steps = run.by_comm.step_index[first], run.tables.rank_steps
-    ranks, exposed_ranks = (
-        count_by(run.by_rank_step.step_index[chosen & (run.by_rank_step.step_index >= 0)], run.step_count + 1)[
-            step_index
-        ]
-        for chosen in (run.by_timeline.has_comm[rank_steps.timeline], run.by_rank_step.has_exposure)
-    )
+def step_traffic(flows: GroupFlows, each_step: Basis) -> list[StepTraffic]:
+    groups = _traffic_groups(flows)
+    ids, count = group_ids(flows.step_index, flows.op, groups.codes)
+    skews = np.bincount(ids, flows.exposed_ns * flows.is_skew * flows.weights(each_step)[1], count).tolist()
+    figures = zip(first_by(ids, count).tolist(), mean_traffic(flows, each_step, ids, count), skews, strict=True)
     rows = [
-        StepTraffic(step_index=int(run.by_comm.step_index[row]), op=OPS[op[row]], group=groups.at(row), **traffic)
-        for row, traffic in zip(first.tolist(), mean_traffic(job, ids, count, ranks, exposed_ranks), strict=True)
-        if run.by_comm.step_index[row] >= 0 and traffic["count"]
+        StepTraffic(step_index=step, op=OPS[flows.op[row]], group=groups.at(row), start_skew_ns=round(skew), **traffic)
+        for row, traffic, skew in figures
+        if (step := int(flows.step_index[row])) >= 0
     ]
     return sorted(rows, key=lambda row: (row.step_index, row.op, row.group or ""))

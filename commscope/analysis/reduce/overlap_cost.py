@@ -12,9 +12,9 @@ _MOST_SPREAD = 1.1  # from their quickest to their slowest, nearly; a wider one 
 _MOST_SLOWDOWN = 2  # a collective takes well under half of a device, so a slower kernel has another shape
 
 
-def overlap_costs(work: Work, buckets: Buckets, chosen: Array) -> OverlapCosts:
+def overlap_costs(work: Work, buckets: Buckets, rank_step: Array, chosen: Array) -> OverlapCosts:
     """Kernels are the same if they agree in name and grid, and so do their neighbours on the stream in name."""
-    events, timelines = work.events, len(work.axis.begins)
+    events = work.events
     rows = np.flatnonzero(chosen & (events.kind == COMPUTE))
     shared = buckets.comm.within(work.starts[rows], work.ends[rows])
     if not shared.any():
@@ -27,7 +27,7 @@ def overlap_costs(work: Work, buckets: Buckets, chosen: Array) -> OverlapCosts:
     low, usual, high = percentiles_by(same[alone], took[alone], count, 10, 50, 90)
     known = (count_by(same[alone], count) >= _LEAST_ALONE) & (high <= _MOST_SPREAD * low)
     beside = ~alone & known[same] & (took <= _MOST_SLOWDOWN * usual[same]) & (_MOST_SPREAD * took >= low[same])
-    timeline, usual = timeline[beside], usual[same[beside]]
+    own, usual, steps = rank_step[rows[beside]], usual[same[beside]], int(rank_step.max()) + 1
     # It cannot have lost more time than it shared.
     lost = np.minimum(took[beside] - usual, shared[beside])
-    return OverlapCosts(np.arange(timelines), sum_by(timeline, usual, timelines), sum_by(timeline, lost, timelines))
+    return OverlapCosts(np.arange(steps), sum_by(own, usual, steps), sum_by(own, lost, steps))

@@ -12,6 +12,7 @@ from commscope.analysis.reduce.host.activity import Activity
 from commscope.analysis.reduce.host.backward_passes import gradient_calls
 from commscope.analysis.reduce.host.chores import find_chores
 from commscope.analysis.reduce.host.collective_calls import collective_calls
+from commscope.analysis.reduce.host.doings import doings
 from commscope.analysis.reduce.host.launches import Launches
 from commscope.analysis.reduce.host.sites import call_places
 from commscope.analysis.reduce.host.waits import find_waits
@@ -20,7 +21,7 @@ from commscope.analysis.reduce.host.why_idle import explain_idling
 from commscope.analysis.reduce.overlap_cost import overlap_costs
 from commscope.analysis.reduce.rank_steps import cut_rank_steps
 from commscope.analysis.reduce.slicing import join_bytes
-from commscope.analysis.reduce.tables import CommPlaces, CopyTotals, HostRecord, OpTotals, RankSteps, Reduction
+from commscope.analysis.reduce.tables import OUTSIDE, CommPlaces, CopyTotals, HostRecord, OpTotals, RankSteps, Reduction
 from commscope.analysis.reduce.unknown_kernels import unknown_kernels
 from commscope.columnar.groupby import (
     NONE,
@@ -91,26 +92,28 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
         work = Work.of(whole, timelines)
         call = collective_calls(work.events, host)[0]
     activity = Activity.of(work, host, markers)
-    rank_steps, rank_step = cut_rank_steps(work, markers, buckets, activity.record)
-    waits = find_waits(work, activity)
     lead = _lead_ns(work, host, markers, activity.record)
+    rank_steps, rank_step = cut_rank_steps(work, markers, buckets, activity.record, lead)
+    waits = find_waits(work, activity)
     graph = build_graph(work, rank_step, len(rank_steps), lead, Launches.of(work, activity, waits))
     kept = steps.holds(rank_steps.step) if steps else np.ones(len(rank_steps), bool)
 
     rows = graph.by_launch[work.communicates[graph.by_launch]]
     pieces = exposed_pieces(work, buckets, waits, rows, graph.by_launch)
     called = call_places(work, activity, rows, rank_step[rows], rank_steps.step[rank_step[rows]] >= 0)
-    places = CommPlaces(rank_step[rows], graph.node[rows], sum_by(pieces.comm, pieces.duration_ns, len(rows)), called)
-    comms = work.events.take(rows)
+    comms, exposed = work.events.take(rows), sum_by(pieces.comm, pieces.duration_ns, len(rows))
+    early = _is_early(comms, rank_step[rows], rank_steps, kept, timelines)
+    places = CommPlaces(rank_step[rows], graph.node[rows], exposed, called, early)
     unused = {name: getattr(Events.make(len(rows)), name) for name in _NOT_FOR_THE_JOIN}
-    idle, idle_spans = explain_idling(work, buckets, activity, _counted_time(work, rank_steps.take(kept), steps))
     own, count = places.rank_step, len(rank_steps)
     rank_steps = rank_steps.replace(
+        doing=doings(work, activity.spans, rank_steps, rank_step),
         comms=count_by(own, count),
         join_bytes=join_bytes(graph.nodes, own[pieces.comm], count),
         program=sum_by(own, scramble(len(OPS) * ordinals(own) + comms.op), count),
         signature=sum_by(graph.nodes.rank_step, graph.nodes.signature, count),
     )
+    idle, idle_spans = explain_idling(work, buckets, activity, rank_steps, kept)
     kernels, kernel_runs = unknown_kernels(work, rank_step, call, calls)
     return Reduction(
         kernels=kernels,
@@ -118,6 +121,7 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
         gradient_calls=gradient_calls(work, activity.spans, rows, graph.by_launch),
         chores=find_chores(work, activity, graph.nodes, graph.node),
         marks=marks_in({*host.name.values, *events.name.values}),
+        largest_group=int(comms.group_size.max(initial=0)),
         rank_steps=rank_steps,
         comms=comms.replace(name=comms.name.compact(), **unused),
         places=places,
@@ -128,14 +132,18 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
         host_waits=graph.host_waits,
         idle=idle,
         idle_spans=idle_spans,
-        overlap=overlap_costs(work, buckets, kept[rank_step]),
+        overlap=overlap_costs(work, buckets, rank_step, kept[rank_step]),
     ).keep_rank_steps(kept)
 
 
-def _counted_time(work: Work, kept: RankSteps, steps: Selection | None) -> Cover:
-    if steps is None:
-        return Cover.of(work.axis.begins, work.axis.ends)
-    return work.axis.cover(kept.timeline, kept.start_ns, kept.start_ns + kept.window_ns)
+def _is_early(comms: Events, rank_step: Array, rank_steps: RankSteps, kept: Array, timelines: int) -> Array:
+    """Those up to the end of the first step that has any, unless they follow one that `--steps` leaves out."""
+    in_step, dropped = rank_steps.step[rank_step] != OUTSIDE, ~kept[rank_step]
+    first = min_by(comms.timeline[in_step], rank_step[in_step], timelines)[comms.timeline]
+    ends = max_by(comms.timeline[rank_step == first], comms.start_ns[rank_step == first], timelines)[comms.timeline]
+    lost = min_by(comms.timeline[dropped], comms.start_ns[dropped], timelines)[comms.timeline]
+    early: Array = ((comms.start_ns <= ends) | (first > len(rank_steps))) & (comms.start_ns < lost)
+    return early
 
 
 def _lead_ns(work: Work, host: Events, markers: Events, host_record: Array) -> Array:

@@ -4,11 +4,26 @@ import numpy as np
 
 from commscope.analysis.reduce.buckets import Buckets, Work
 from commscope.analysis.reduce.tables import OUTSIDE, RankSteps
-from commscope.columnar.groupby import NONE, Array, count_by, first_by, group_ids, max_by, min_by, order_by, sum_by
+from commscope.columnar.columns import Labels
+from commscope.columnar.groupby import (
+    NONE,
+    Array,
+    count_by,
+    first_by,
+    gather,
+    group_ids,
+    max_by,
+    min_by,
+    order_by,
+    run_starts,
+    sum_by,
+)
 from commscope.model.events import Events
-from commscope.model.vocabulary import COPY, H2D
+from commscope.model.step_markers import follows_no_request
+from commscope.model.vocabulary import COPY, D2H, H2D
 
 _EARLIEST = np.iinfo(np.int64).min // 4
+_LEAST_REQUEST_WAIT_NS = 10_000_000  # a scheduler needs less between the chunks of one prompt
 
 
 def launch_order_ns(work: Work, timelines: int) -> Array:
@@ -18,8 +33,10 @@ def launch_order_ns(work: Work, timelines: int) -> Array:
     return np.where(has_launches[events.timeline], events.launch_ns, events.start_ns)
 
 
-def cut_rank_steps(work: Work, markers: Events, buckets: Buckets, host_record: Array) -> tuple[RankSteps, Array]:
-    """The rank steps, and the one that each event belongs to."""
+def cut_rank_steps(
+    work: Work, markers: Events, buckets: Buckets, host_record: Array, lead_ns: Array
+) -> tuple[RankSteps, Array]:
+    """The rank steps, and the one that each event belongs to. `lead_ns` is by timeline."""
     events, timelines = work.events, len(host_record)
     everyone = np.arange(timelines)
     stepped = count_by(np.concatenate([events.timeline[events.step >= 0], markers.timeline]), timelines) > 0
@@ -41,28 +58,60 @@ def cut_rank_steps(work: Work, markers: Events, buckets: Buckets, host_record: A
 
     window_starts = work.axis.begins
     window_ends = np.maximum(max_by(events.timeline, work.ends, timelines), window_starts)
-    loads = work.cover((events.kind == COPY) & (events.direction == H2D))
-    exposed_loads = loads - (loads - buckets.exposed_copy)
+    marker_row = first_by(marked, count)
+    marker = markers.name.gather(marker_row).compact()
+    paused = _request_waits_ns(work, buckets, marker, timeline, starts, ends, gather(markers.start_ns, marker_row))
+    starts += paused
+    copies = {}
+    for name, direction in (("exposed_load_ns", H2D), ("exposed_store_ns", D2H)):
+        cover = work.cover((events.kind == COPY) & (events.direction == direction))
+        copies[name] = cover - (cover - buckets.exposed_copy)
 
     def measure(starts: Array, ends: Array) -> dict[str, Array]:
-        return {**buckets.measure(starts, ends), "exposed_load_ns": exposed_loads.within(starts, ends)}
+        return buckets.measure(starts, ends) | {name: cover.within(starts, ends) for name, cover in copies.items()}
 
     times = measure(starts, ends)
     for name, whole in measure(window_starts, window_ends).items():
         times[name][step == OUTSIDE] = whole - sum_by(timeline, times[name], timelines)
     starts[step == OUTSIDE] = window_starts
-    marker = markers.name.gather(first_by(marked, count)).compact()
     rank_steps = RankSteps(
         timeline.astype(np.int32),
         step,
         marker,
         starts - work.axis.shift[timeline],
         **times,
+        lead_ns=lead_ns[timeline] * (starts == window_starts[timeline]),
+        request_wait_ns=sum_by(timeline, paused, timelines)[timeline] * (step == OUTSIDE),
         host_record=host_record[timeline],
-        **dict.fromkeys(("comms", "join_bytes", "program", "signature"), np.zeros(count, np.int64)),
+        **dict.fromkeys(("is_first", "is_last"), np.zeros(count, bool)),
+        **dict.fromkeys(("doing", "comms", "join_bytes", "program", "signature"), np.zeros(count, np.int64)),
     )
     order = order_by(timeline, step == OUTSIDE, np.where(step == OUTSIDE, 0, turn))
-    return rank_steps.take(order), np.argsort(order).astype(np.int32)[own]
+    rank_steps = rank_steps.take(order)
+    busy, edges = np.flatnonzero((has_work & (step != OUTSIDE))[order]), np.zeros((2, count), bool)
+    opens = run_starts(rank_steps.timeline[busy])
+    edges[0, busy], edges[1, busy] = opens, np.roll(opens, -1)
+    return rank_steps.replace(is_first=edges[0], is_last=edges[1]), np.argsort(order).astype(np.int32)[own]
+
+
+def _request_waits_ns(
+    work: Work, buckets: Buckets, marker: Labels, timeline: Array, starts: Array, ends: Array, marked_ns: Array
+) -> Array:
+    """By rank step: the pause before its marker, if that shows that the server had no request in flight."""
+    rows, paused = np.flatnonzero(marker.test(follows_no_request)), np.zeros(len(starts), np.int64)
+    began = np.clip(work.axis.place(timeline[rows], marked_ns[rows]), starts[rows], ends[rows])
+    pause = began - starts[rows]
+    paused[rows] = pause * ((pause >= _LEAST_REQUEST_WAIT_NS) & (buckets.busy.within(starts[rows], began) == 0))
+    return paused
+
+
+def rank_steps_at(work: Work, rank_steps: RankSteps, placed: Array) -> Array:
+    """The rank step that holds each of these instants of the axis."""
+    rows = np.flatnonzero((rank_steps.step != OUTSIDE) & (rank_steps.window_ns > 0))
+    starts = work.axis.place(rank_steps.timeline[rows], rank_steps.start_ns[rows])
+    found = np.searchsorted(starts, placed, "right") - 1
+    inside = placed < gather(starts + rank_steps.window_ns[rows], found)
+    return np.where(inside, gather(rows, found), np.flatnonzero(rank_steps.step == OUTSIDE)[work.axis.lanes_of(placed)])
 
 
 def _step_bounds(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,14 @@ class Sliceable:
         home = np.where(gather(timeline, following) == timeline, nodes.rank_step[following], rest)
         return Sliceable(reduction, home.astype(np.int32))
 
-    def slice(self, chosen: Array | None) -> Reduction:
-        """The nodes of the chosen rank steps, or none, beside the totals of all."""
-        return self.reduction.keep_nodes(np.zeros(len(self.home), bool) if chosen is None else chosen[self.home])
+    def outline(self) -> Reduction:
+        """The totals of every step, with no nodes."""
+        return self.reduction.keep_nodes(np.zeros(len(self.home), bool))
+
+    def slice(self, chosen: Array) -> Reduction:
+        """The nodes of the chosen rank steps. It keeps the rank steps that those lie in, and what is outside steps."""
+        own = self.reduction.without_totals().keep_nodes(chosen[self.home])
+        table = own.rank_steps
+        kept = chosen | (table.step == OUTSIDE) | (count_by(own.nodes.rank_step, len(table)) > 0)
+        table = table.replace(is_first=table.is_first & chosen, is_last=table.is_last & chosen)
+        return replace(own, rank_steps=table).keep_rank_steps(kept)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any
 
 import msgspec
@@ -40,6 +40,14 @@ class WaitKind(IntEnum):
 
 class Chore(IntEnum):
     LOADING, GARBAGE, BUFFER_SYNC, BUCKETING = range(4)
+
+
+class Doing(IntFlag):
+    """What a rank step does, by the names of its host spans."""
+
+    EVALUATION = 1
+    CHECKPOINT = 2
+    OPTIMIZER = 4
 
 
 class Reason(IntEnum):
@@ -84,6 +92,12 @@ class RankSteps(Columns):
     idle_ns: Array
     comm_ns: Array
     exposed_load_ns: Array  # the host-to-device part of exposed_copy_ns
+    exposed_store_ns: Array  # and the device-to-host part
+    lead_ns: Array  # how long its timeline had run before it with no work, if it is the first
+    request_wait_ns: Array  # outside the steps: the part of idle_ns in which a server had no request
+    is_first: Array  # of its capture, whichever steps were selected
+    is_last: Array
+    doing: Array
     host_record: Array  # its timeline's
     comms: Array  # how many communication events it has
     join_bytes: Array  # the memory that the join needs for it
@@ -99,6 +113,7 @@ class CommPlaces(Columns):
     node: Array
     exposed_ns: Array  # where several run at once, an exposed instant goes to the one that started first
     call_place: Labels  # encoded
+    is_early: Array  # it may be its capture's first collective
 
 
 @dataclass(frozen=True)
@@ -121,7 +136,7 @@ class GradientCalls(Columns):
     progress_ns: Array  # how much of the pass had been launched
     pass_ns: Array
     gradients: Array  # how many the pass had made
-    accumulates: Array  # another pass follows before the optimizer steps
+    accumulates: Array  # a pass that reduces the same bytes follows before the optimizer steps
 
 
 @dataclass(frozen=True)
@@ -175,7 +190,7 @@ class HostWaits(Columns):
 
 @dataclass(frozen=True)
 class IdleTotals(Columns):
-    timeline: Array
+    rank_step: Array
     host_ns: Array
     queued_ns: Array
     gaps: Array  # in which the device waited for the host
@@ -185,9 +200,9 @@ class IdleTotals(Columns):
 
 @dataclass(frozen=True)
 class IdleSpans(Columns):
-    """What the host ran while its device waited for it, by name."""
+    """What the host ran while its device waited for it, by name. A timeline's like steps are taken together."""
 
-    timeline: Array
+    rank_step: Array  # the first of them
     name: Labels
     kind: Array
     idle_ns: Array
@@ -201,7 +216,7 @@ class IdleSpans(Columns):
 class OverlapCosts(Columns):
     """Over the kernels that ran both beside a collective and alone."""
 
-    timeline: Array
+    rank_step: Array
     alone_ns: Array  # what those beside one would have taken alone
     lost_ns: Array
 
@@ -253,6 +268,10 @@ class CopyTotals(Columns):
     exposed_ns: Array
 
 
+_STEP_TOTALS = ("idle", "idle_spans", "overlap", "kernels", "kernel_runs")
+_TIMELINE_TOTALS = ("ops", "copies")
+
+
 def _renumbering(kept: Array) -> Array:
     return np.where(kept, np.cumsum(kept) - 1, NONE).astype(np.int32)
 
@@ -275,6 +294,7 @@ class Reduction:
     gradient_calls: GradientCalls
     chores: Chores
     marks: frozenset[str]  # of frameworks and their settings
+    largest_group: int
 
     @staticmethod
     def concat(parts: list[Reduction]) -> Reduction:
@@ -293,7 +313,10 @@ class Reduction:
             )
             for name, table in vars(part).items():
                 tables[name].append(table)
-        whole: dict[str, Any] = {"marks": frozenset().union(*tables.pop("marks"))}
+        whole: dict[str, Any] = {
+            "marks": frozenset().union(*tables.pop("marks")),
+            "largest_group": max(tables.pop("largest_group")),
+        }
         for name in list(tables):
             whole[name] = type(tables[name][0]).concat(tables.pop(name))
             if nodes > _MANY_NODES:
@@ -302,14 +325,14 @@ class Reduction:
 
     def _shifted(self, rank_steps: int, nodes: int, comms: int) -> Reduction:
         after, waits = self.nodes.after, self.host_waits
+        totals = {name: getattr(self, name) for name in _STEP_TOTALS}
         return replace(
             self,
+            **{name: table.replace(rank_step=table.rank_step + rank_steps) for name, table in totals.items()},
             places=self.places.replace(rank_step=self.places.rank_step + rank_steps, node=self.places.node + nodes),
             pieces=self.pieces.replace(comm=self.pieces.comm + comms),
             gradient_calls=self.gradient_calls.replace(comm=self.gradient_calls.comm + comms),
             chores=self.chores.replace(node=self.chores.node + nodes),
-            kernels=self.kernels.replace(rank_step=self.kernels.rank_step + rank_steps),
-            kernel_runs=self.kernel_runs.replace(rank_step=self.kernel_runs.rank_step + rank_steps),
             host_waits=waits.replace(
                 awaited=np.where(waits.awaited < 0, NONE, waits.awaited + nodes), next_node=waits.next_node + nodes
             ),
@@ -342,12 +365,17 @@ class Reduction:
             chores=chores.replace(node=node[chores.node]),
         )
 
+    def without_totals(self) -> Reduction:
+        names = (*_STEP_TOTALS, *_TIMELINE_TOTALS)
+        return replace(self, **{name: getattr(self, name).take(np.zeros(0, np.intp)) for name in names})
+
     def keep_rank_steps(self, kept: Array) -> Reduction:
         if kept.all():
             return self
-        own, rank_step = self.keep_nodes(kept[self.nodes.rank_step]), _renumbering(kept)
+        nodes, rank_step = kept[self.nodes.rank_step], _renumbering(kept)
+        own = self if nodes.all() else self.keep_nodes(nodes)
         moved: dict[str, Any] = {}
-        for name in ("places", "nodes", "kernels", "kernel_runs"):
+        for name in ("places", "nodes", *_STEP_TOTALS):
             table = getattr(own, name)
             table = table if name in ("places", "nodes") else table.take(kept[table.rank_step])
             moved[name] = table.replace(rank_step=rank_step[table.rank_step])
@@ -358,7 +386,7 @@ class Reduction:
         place = np.array(places, np.int32)
         kept = self.keep_rank_steps(place[self.rank_steps.timeline] >= 0)
         moved: dict[str, Any] = {}
-        for name in ("rank_steps", "comms", "ops", "copies", "idle", "idle_spans", "overlap"):
+        for name in ("rank_steps", "comms", *_TIMELINE_TOTALS):
             table = getattr(kept, name)
             table = table.replace(timeline=place[table.timeline])
             moved[name] = table if np.all(table.timeline >= 0) else table.take(table.timeline >= 0)

@@ -2,24 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from commscope.analysis.blame.critical_path import felt_in, transfer_origins
-from commscope.analysis.blame.select_culprits import Blame
+from commscope.analysis.blame.observe import Blame
 from commscope.analysis.join.matched_job import MatchedJob
-from commscope.analysis.reduce.tables import Chore, HostRecord
+from commscope.analysis.joined_slice import JoinedSlice
+from commscope.analysis.reduce.tables import Chore, HostRecord, WaitKind
 from commscope.analysis.whatif.graph import replay_graph
-from commscope.analysis.whatif.replay import Change, Replay
+from commscope.analysis.whatif.replay import Change, Replay, Replayed
+from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array
+from commscope.model.vocabulary import OPS
+from commscope.options.scenarios import Scenario
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to make one change in any slice. It travels to where the slices are."""
+
+    change: Callable[[Changes], Change]
+    slice: int | None = None  # the only one that it changes
+
+
+def is_chosen(scenario: Scenario, op: Array, roles: Labels, names: Labels) -> Array:
+    """The calls that a scenario speeds up. `names` are their groups' for a group, and otherwise their sites'."""
+    chosen: Array = np.ones(len(op), bool)
+    if scenario.kind == "op":
+        chosen = op == OPS.index(scenario.target)
+    elif scenario.kind == "group":
+        chosen = names.test(scenario.target.__eq__) | roles.test(scenario.target.__eq__)
+    elif scenario.kind == "site":
+        chosen = names.test(re.compile(scenario.target).search)
+    return chosen
 
 
 @dataclass(frozen=True)
 class Changes:
-    job: MatchedJob
+    """Of one slice. Their `calls` are keys of classes of calls, which are the same in every slice."""
+
+    joined: JoinedSlice
+    blame: Blame | None
+
+    @property
+    def job(self) -> MatchedJob:
+        return self.joined.job
 
     @cached_property
     def replay(self) -> Replay:
@@ -32,7 +64,30 @@ class Changes:
             self._add_to_host(change, self.job.hidden_waits.node, -self.job.hidden_waits.waited_ns)
         return change
 
-    def faster(self, chosen: Array, factor: float) -> Change:
+    def replayed(self, recipes: Sequence[Recipe], has_loader: bool) -> Replayed | None:
+        """With no change, and then with each of these."""
+        if not (recipes and len(self.job.run.tables.nodes)):
+            return None
+        changes = [
+            partial(recipe.change, self) if recipe.slice in (None, self.joined.number) else None for recipe in recipes
+        ]
+        return self.replay.savings([self.unchanged, *changes], has_loader)
+
+    def of_scenario(self, scenario: Scenario) -> Change:
+        """For one that changes transfers."""
+        job = self.job
+        chosen = is_chosen(
+            scenario,
+            job.run.tables.comms.op,
+            job.roles,
+            job.groups if scenario.kind == "group" else self.joined.sites.labels,
+        )
+        return self._faster(chosen, np.inf if scenario.kind == "hide-comm" else scenario.factor)
+
+    def faster(self, calls: Array, factor: float) -> Change:
+        return self._faster(self.joined.calls.among(calls), factor)
+
+    def _faster(self, chosen: Array, factor: float) -> Change:
         """`chosen` says which communication events."""
         change = self.unchanged()
         self._add_to_transfers(
@@ -41,10 +96,10 @@ class Changes:
         )
         return change
 
-    def without_calls(self, chosen: Array) -> Change:
+    def without_calls(self, calls: Array) -> Change:
         """Unlike transfers that take no time, these no longer make ranks wait for each other."""
-        change = self.faster(chosen, np.inf)
-        change.alone[self.job.run.tables.places.node] = chosen
+        change = self.faster(calls, np.inf)
+        change.alone[self.job.run.tables.places.node] = self.joined.calls.among(calls)
         return change
 
     def longer_transfers(self, change_ns: Array) -> Change:
@@ -53,14 +108,13 @@ class Changes:
         self._add_to_transfers(change, change_ns)
         return change
 
-    def without_waits(self, chosen: Array) -> Change:
-        """`chosen` says which of the host's waits."""
-        change = self.unchanged()
-        change.freed[len(self.job.run.tables.nodes) :] = chosen
+    def without_waits(self, kind: WaitKind) -> Change:
+        change, tables = self.unchanged(), self.job.run.tables
+        change.freed[len(tables.nodes) :] = tables.host_waits.kind == kind
         return change
 
     def without_chore(self, chore: Chore, calls: Array | None = None, share: float = 1) -> Change:
-        """`calls` are the communication events that go with it, and `share` is how much of it goes."""
+        """`calls` go with it, and `share` is how much of it goes."""
         change, tables = self.unchanged() if calls is None else self.without_calls(calls), self.job.run.tables
         chores = tables.chores.take(tables.chores.kind == chore)
         chores = chores.replace(ns=share * chores.ns)
@@ -83,22 +137,27 @@ class Changes:
         self._scale_idling(change, rows, np.full(len(rows), 1 / factor - 1), with_lateness=False)
         return change
 
-    def balanced(self, blame: Blame) -> Change:
+    def balanced(self) -> Change:
         change = self.unchanged()
-        change.longer[: len(blame.peer_excess)] += blame.peer_excess.levelled_ns
+        if self.blame:
+            change.longer[: len(self.blame.peer_excess)] += self.blame.peer_excess.levelled_ns
         return change
 
-    def levelled(self, blame: Blame) -> Change:
-        change, waits, excess = self.balanced(blame), self.job.waits, blame.peer_excess
+    def levelled(self) -> Change:
+        if not (blame := self.blame):
+            return self.unchanged()
+        change, waits, excess = self.balanced(), self.job.waits, blame.peer_excess
         self._scale_idling(change, np.arange(len(excess)), excess.levelled_idling)
         change.longer[self.job.run.tables.places.node] -= waits.linger_ns * ~self.job.is_pair
         usual = blame.transfers.usual_ns - self.job.collectives.transfer_ns
         self._add_to_transfers(change, usual[waits.collective] * waits.held)
         return change
 
-    def fixed(self, blame: Blame, origins: Sequence[int], step_index: int | None = None) -> Change:
+    def fixed(self, origins: Sequence[int], step_index: int | None = None) -> Change:
         """The origins' work and transfers cut to those of their peers, in every step or in one."""
         change, job, run = self.unchanged(), self.job, self.job.run
+        if not (blame := self.blame):
+            return change
         rows = np.flatnonzero(np.isin(run.by_rank_step.rank_index, origins)[run.tables.nodes.rank_step])
         collectives = np.flatnonzero(blame.transfers.excess_ns)
         collectives = collectives[np.isin(transfer_origins(blame.transfers, collectives), origins)]

@@ -14,7 +14,20 @@ from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.reduce.tables import HostRecord, WaitKind, without_loose_ends
 from commscope.columnar.columns import Columns
-from commscope.columnar.groupby import NONE, Array, argmin_by, count_by, gather, group_ids, max_by, order_by, run_starts
+from commscope.columnar.groupby import (
+    NONE,
+    Array,
+    argmin_by,
+    count_by,
+    distinct,
+    first_by,
+    gather,
+    group_ids,
+    max_by,
+    min_by,
+    order_by,
+    run_starts,
+)
 
 _MOST_DEPTH = 4000  # a timeline with more nodes is replayed in independent parts, side by side
 _MOST_STEP_DEPTH = 2  # times _MOST_DEPTH; a step is cut only if it is well past it
@@ -54,7 +67,7 @@ class ReplayGraph:
     part: Array  # by node
     finish: Array  # by part: a number that it shares with those whose latest end it must wait for
     end_ns: Array  # by node, on the common clock
-    is_cut: bool  # some timeline is in several parts
+    is_cut: bool  # some capture is replayed in several parts, here or elsewhere
     batches: Array  # the vertices at which the host takes a batch from a data loader
 
 
@@ -63,7 +76,8 @@ def replay_graph(job: MatchedJob) -> ReplayGraph:
     links, timeline = job.links, run.tables.rank_steps.timeline[nodes.rank_step]
     ends = job.matching.clocks.align(run.by_rank_step.rank_index[nodes.rank_step], nodes.start_ns + nodes.duration_ns)
     part, parts, after = timeline, len(run.numbering.timelines), nodes.after
-    if (epoch := _epochs(run, timeline, ends)) is not None:
+    epoch, at_step_ends = _epochs(run, timeline, ends)
+    if epoch is not None:
         part, parts = group_ids(timeline, epoch)
         after = without_loose_ends(np.where(epoch[after] == epoch[:, None], after, NONE))
 
@@ -99,37 +113,43 @@ def replay_graph(job: MatchedJob) -> ReplayGraph:
         early_ns=early,
         collectives=len(job.collectives),
         part=part,
-        finish=_finishes(job, timeline, part, parts),
+        finish=_finishes(job, timeline, part, parts, epoch if at_step_ends else None),
         end_ns=ends,
-        is_cut=epoch is not None,
+        is_cut=epoch is not None or not (run.by_timeline.opens & run.by_timeline.closes).all(),
         batches=len(nodes) + np.flatnonzero(waits.kind == WaitKind.LOADER),
     )
 
 
-def _finishes(job: MatchedJob, timeline: Array, part: Array, parts: int) -> Array:
-    """A rank that ends a slice early spends its lead waiting in the next, where the replay cannot see it."""
-    run, finish = job.run, np.arange(parts)
-    if run.own_steps is not None and not run.own_steps[-1]:
-        last = np.flatnonzero(np.roll(run_starts(timeline), -1))
-        finish[part[last]] = parts + job.matching.clocks.island[run.by_timeline.rank_index[timeline[last]]]
+def _finishes(job: MatchedJob, timeline: Array, part: Array, parts: int, epoch: Array | None) -> Array:
+    """A rank that ends its steps early spends its lead waiting in the next, where the replay cannot see it."""
+    own, node = job.run.by_timeline, first_by(part, parts)
+    rows = np.flatnonzero(node >= 0)
+    line = timeline[node[rows]]
+    is_last = np.roll(run_starts(line), -1)
+    goes_on = np.where(is_last, ~own.closes[line], epoch is not None)
+    turn = np.where(is_last, NONE, 0 if epoch is None else epoch[node[rows]])
+    together = group_ids(job.matching.clocks.island[own.rank_index[line]], own.capture[line], turn)[0]
+    finish = np.arange(parts)
+    finish[rows[goes_on]] = parts + together[goes_on]
     return group_ids(finish)[0]
 
 
-def _epochs(run: RunTables, timeline: Array, ends: Array) -> Array | None:
-    """By node, the part of the capture that it is replayed in; None if the whole capture is replayed as one."""
-    depth, count = int(count_by(timeline, 1).max()), int(run.joined_steps.sum())
-    if depth > _MOST_STEP_DEPTH * _MOST_DEPTH * count and run.window_ns:  # the steps are too long
-        by_time: Array = ends // max(
-            int(run.window_ns * (count / run.step_count if count else 1) * _MOST_DEPTH / depth), 1
-        )
-        return by_time
+def _epochs(run: RunTables, timeline: Array, ends: Array) -> tuple[Array | None, bool]:
+    """By node, the part that it is replayed in, or None if all are one; and whether the parts are whole steps."""
+    depth, count, timelines = int(count_by(timeline, 1).max()), len(run.steps_here), len(run.numbering.timelines)
+    if depth > _MOST_STEP_DEPTH * _MOST_DEPTH * count:  # the steps are too long
+        length = np.median((max_by(timeline, ends, timelines) - min_by(timeline, ends, timelines))[distinct(timeline)])
+        return ends // max(int(length * _MOST_DEPTH / depth), 1), False
     steps = 1 if run.steps_selected else max(count * _MOST_DEPTH // max(depth, 1), 1)
     if steps >= count:
-        return None
+        return None, False
     index = run.by_rank_step.step_index[run.tables.nodes.rank_step]
-    # Work outside the steps goes with the step before it.
-    epochs: Array = index[np.maximum.accumulate(np.where(index >= 0, np.arange(len(index)), 0))].clip(min=0) // steps
-    return epochs
+    # Work outside the steps goes with the step before it, and what comes before the first step with that one.
+    opens, known = run_starts(timeline), index >= 0
+    index = index[np.maximum.accumulate(np.where(known | opens, np.arange(len(index)), 0))]
+    return np.where(
+        index >= 0, index, min_by(timeline[known], index[known], timelines).clip(max=run.step_count)[timeline]
+    ) // steps, True
 
 
 def _host_edges(run: RunTables, part: Array, queued_ns: Array) -> tuple[Edges, HostOrder]:
@@ -157,18 +177,18 @@ class HostBound:
     """No change on the device saves more than the host waited for it, and the device's lag after the last launch."""
 
     waited_ns: float
-    lag_ns: float
+    lags_ns: list[float]  # at the end of each slice
 
     @property
     def ns(self) -> float:
-        return self.waited_ns + self.lag_ns
+        return self.waited_ns + self.lags_ns[-1]
 
 
 def host_bound(run: RunTables) -> HostBound:
     nodes, waits, rank_steps = run.tables.nodes, run.tables.host_waits, run.tables.rank_steps
     known = run.by_rank_step.has_exposure
     if not len(nodes) or not np.isin(rank_steps.host_record[known], (HostRecord.CALLS, HostRecord.LAUNCHES)).all():
-        return HostBound(np.inf, 0)
+        return HostBound(np.inf, [0])
     timeline, count = rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines)
     rows = np.flatnonzero(nodes.host_ns != NONE)
     last = gather(rows, argmin_by(timeline[rows], -nodes.host_ns[rows], count))
@@ -177,4 +197,4 @@ def host_bound(run: RunTables) -> HostBound:
         run.by_timeline.has_exposure & (last >= 0)
     ]
     waited, ranks = waits.waited_ns[waits.kind != WaitKind.LOADER], max(run.exposed_ranks, 1)
-    return HostBound(float(waited.sum(dtype=float)) / ranks, float(lag.sum(dtype=float)) / ranks)
+    return HostBound(float(waited.sum(dtype=float)) / ranks, [float(lag.sum(dtype=float)) / ranks])

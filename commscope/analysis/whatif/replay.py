@@ -15,10 +15,10 @@ import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.whatif.graph import Edges, ReplayGraph
-from commscope.analysis.whatif.leads import final_ceilings
 from commscope.analysis.whatif.step_ends import StepEnds
 from commscope.analysis.whatif.topological_rounds import schedule
-from commscope.columnar.groupby import NONE, Array, distinct, first_by, group_ids, max_by, order_by, sum_by
+from commscope.columnar.columns import Columns
+from commscope.columnar.groupby import NONE, Array, count_by, first_by, group_ids, order_by, ordinals, sum_by
 
 _MOST_CELLS = 8_000_000  # vertices times the changes that are replayed at once; it bounds the memory
 _SPARSE = 0.25  # of the vertices; a change to fewer is quicker to scatter than to gather
@@ -48,17 +48,42 @@ _Round = tuple[Array, Array, Array, slice] | None  # targets, sources, slacks, a
 
 
 @dataclass(frozen=True)
-class Saving:
-    """Means over ranks."""
+class SavedByStep(Columns):
+    step_index: Array
+    ns: Array  # (rows, changes), summed over ranks
 
-    window_ns: int
-    step_ns: int
-    is_cut: bool  # some timeline was replayed in parts
-    ceiling_ns: float = np.inf  # of `window_ns`, with whatever earlier slices of the run saved
 
-    def beyond(self, other: Saving) -> Saving:
-        window_ns, step_ns = self.window_ns - other.window_ns, self.step_ns - other.step_ns
-        return Saving(window_ns, step_ns, self.is_cut, self.ceiling_ns - other.window_ns)
+@dataclass(frozen=True)
+class Leads(Columns):
+    """By part of a timeline that was replayed apart. Each adds its own saving to the lead that it starts with.
+
+    But a batch comes when it came, however early it is asked for. So a part that waits for a data loader has a
+    ceiling: the lead that it would end with after an endless head start.
+    """
+
+    timeline: Array
+    step_index: Array  # its last
+    saved_ns: Array  # (rows, changes)
+    ceiling_ns: Array
+
+    def lost(self) -> SavedByStep:
+        """What the ceilings take back."""
+        turn, leads = ordinals(self.timeline), np.zeros((int(self.timeline.max(initial=0)) + 1, self.saved_ns.shape[1]))
+        lost = np.zeros_like(self.saved_ns)
+        for rows in np.split(order_by(turn), np.cumsum(count_by(turn, 1))[:-1]):
+            free = leads[self.timeline[rows]] + self.saved_ns[rows]
+            leads[self.timeline[rows]] = np.minimum(free, self.ceiling_ns[rows])
+            lost[rows] = leads[self.timeline[rows]] - free
+        return SavedByStep(self.step_index, lost)
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """It adds up over slices."""
+
+    by_step: SavedByStep
+    leads: Leads
+    cuts: int  # none if every capture was replayed in one piece
 
 
 class Replay:
@@ -70,7 +95,7 @@ class Replay:
     def __init__(self, run: RunTables, graph: ReplayGraph) -> None:
         nodes, count = run.tables.nodes, len(graph.after)
         self.host_order, self._is_cut, self.vertices = graph.host_order, graph.is_cut, count
-        self._collectives, self._parts, self._ranks = graph.collectives, len(graph.finish), max(run.exposed_ranks, 1)
+        self._collectives = graph.collectives
         every = (Edges(np.arange(count, dtype=np.int32), graph.after, graph.slack_ns), *graph.others, graph.host)
         targets, sources = (
             np.concatenate([getattr(e, end)[e.source >= 0] for e in every], dtype=np.int32)
@@ -93,23 +118,13 @@ class Replay:
         self._host_rows = order_by(place[graph.host.target])
 
         first = first_by(run.tables.rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines))
-        self._first = first[(first >= 0) & run.by_timeline.has_exposure & (run.own_steps is None or run.own_steps[0])]
-        # A part can end only with a node that no later node of its own is sure to wait for.
-        after, part, ends = graph.after[: len(nodes)], graph.part, graph.end_ns
-        is_last = run.by_rank_step.has_exposure[nodes.rank_step]
-        is_last[
-            after[(after >= 0) & (part[after] == part) & (ends[after] <= ends) & (graph.slack_ns[: len(nodes)] == 0)]
-        ] = False
-        rows = np.flatnonzero(is_last)
-        finish, finishes = graph.finish[part[rows]], len(graph.finish)
-        self._last = place[rows], finish, ends[rows] - max_by(finish, ends[rows], finishes)[finish]
-        parts = distinct(part[rows])
-        self._finishes = graph.finish[parts]
-        self._timelines: tuple[Array, int] | None = None  # of the parts, if a data loader may set them a ceiling
-        if len(graph.batches) and (graph.is_cut or run.own_steps is not None):
-            timeline = run.tables.rank_steps.timeline[nodes.rank_step[rows]]
-            self._timelines = group_ids(max_by(part[rows], timeline, finishes)[parts])
-        self._steps = StepEnds.of(run, graph, place)
+        opened = np.flatnonzero((first >= 0) & run.by_timeline.opens)
+        self._opened, self._timelines = opened[np.argsort(place[first[opened]])], len(first)
+        self._first, self._ends, self._has_batches = (
+            place[first[self._opened]],
+            StepEnds.of(run, graph),
+            bool(len(graph.batches)),
+        )
 
     def _by_round(self, vertices: Array, keys: Array, ns: Array) -> list[_Round]:
         places = self._place[vertices]
@@ -118,39 +133,37 @@ class Replay:
         bounds = np.searchsorted(places, self._bounds).tolist()
         return [(places[a:b], keys[a:b], ns[a:b], slice(a, b)) if a < b else None for a, b in pairwise(bounds)]
 
-    def savings(self, changes: Sequence[MakeChange]) -> list[Saving]:
-        together = max(_MOST_CELLS // max(len(self._order), 1), 1)
-        savings: list[Saving] = []
-        for index in range(0, len(changes), together):
-            made = [make() for make in changes[index : index + together]]
-            longer, later = (self._stacked([getattr(c, key) for c in made]) for key in ("longer", "later"))
-            freed, alone = (
-                self._stacked(own) if any(column.any() for column in own) else None
-                for own in ([c.freed for c in made], [c.alone for c in made])
-            )
-            host = np.stack([self._since_last_wait(change.host_longer) for change in made], axis=1)
-            del made
-            ends, starts = self._shifts(longer, later, host, freed, alone)
-            ahead = self._shifts(longer, later, host, freed, alone, np.inf)[0] if self._timelines else None
-            savings += (
-                self._saving(ends[:, column], start, None if ahead is None else ahead[:, column])
-                for column, start in enumerate(starts.sum(axis=0))
-            )
-        return savings
+    def savings(self, changes: Sequence[MakeChange | None], has_loader: bool) -> Replayed:
+        """A change of None is none here, and comes out as the first. `has_loader` is of the whole run."""
+        wanted, ends = [index for index, make in enumerate(changes) if make], self._ends
+        together, (step, steps) = max(_MOST_CELLS // max(len(self._order), 1), 1), group_ids(ends.step_index)
+        parts = np.arange(len(ends.timeline) if has_loader and self._is_cut else 0)
+        by_step, (saved, ceiling) = np.zeros((steps, len(changes))), np.full((2, len(parts), len(changes)), np.inf)
+        for columns in (wanted[index : index + together] for index in range(0, len(wanted), together)):
+            stacked = self._stacked_changes([make() for column in columns if (make := changes[column])])
+            shifts, starts = self._shifts(*stacked)
+            ahead = self._shifts(*stacked, np.inf)[0] if len(parts) and self._has_batches else None
+            for at, column in enumerate(columns):
+                own = ends.saved(shifts[:, at], starts[:, at])
+                by_step[:, column] = sum_by(step, own, steps)
+                saved[:, column] = sum_by(ends.part, own, len(ends.timeline))[parts]
+                ceiling[:, column] = np.inf if ahead is None else ends.gained_by_part(ahead[:, at])
+        column_of = [index if make else 0 for index, make in enumerate(changes)]
+        leads = Leads(
+            ends.timeline[parts], ends.step_index[ends.last[parts]], saved[:, column_of], ceiling[:, column_of]
+        )
+        return Replayed(
+            SavedByStep(ends.step_index[first_by(step, steps)], by_step[:, column_of]), leads, int(self._is_cut)
+        )
 
-    def _saving(self, shifts: Array, start_ns: float, after_head_start: Array | None) -> Saving:
-        saved, ceiling = self._saved_by_part(shifts), np.inf
-        if self._timelines and after_head_start is not None:
-            timeline, count = self._timelines
-            ceilings = final_ceilings(timeline, saved, self._saved_by_part(after_head_start), count)
-            saved, ceiling = np.minimum(sum_by(timeline, saved, count), ceilings), start_ns + ceilings.sum()
-        total = start_ns + saved.sum()
-        step_ns = self._steps.saving_ns(shifts, total, ceiling)
-        return Saving(round(total / self._ranks), step_ns, self._is_cut, ceiling / self._ranks)
-
-    def _saved_by_part(self, shifts: Array) -> Array:
-        places, finish, lead = self._last
-        return -max_by(finish, lead + shifts[places], self._parts)[self._finishes]
+    def _stacked_changes(self, made: Sequence[Change]) -> tuple[Array, Array, Array, Array | None, Array | None]:
+        longer, later = (self._stacked([getattr(c, key) for c in made]) for key in ("longer", "later"))
+        freed, alone = (
+            self._stacked(own) if any(column.any() for column in own) else None
+            for own in ([c.freed for c in made], [c.alone for c in made])
+        )
+        host = np.stack([self._since_last_wait(change.host_longer) for change in made], axis=1)
+        return longer, later, host, freed, alone
 
     def _stacked(self, columns: Sequence[Array]) -> Array:
         stacked = np.zeros((len(self._order), len(columns)), columns[0].dtype)
@@ -171,12 +184,13 @@ class Replay:
     def _shifts(
         self, longer: Array, later: Array, host: Array, freed: Array | None, alone: Array | None, head_start: float = 0
     ) -> tuple[Array, Array]:
-        """How much later each vertex ends, and each window starts. Two last rows are for _AS_RECORDED and NONE."""
+        """How much later the nodes that may end a step do, and each timeline's window starts."""
         width = longer.shape[1]
+        # Two last rows are for _AS_RECORDED and NONE.
         shifts, arrivals = np.zeros((len(longer) + 2, width)), np.full((self._collectives, width), -np.inf)
         shifts[NONE] = -head_start
-        cells, columns, first = arrivals.reshape(-1), np.arange(width), np.sort(self._place[self._first])
-        starts, firsts = np.zeros((len(first), width)), pairwise(np.searchsorted(first, self._bounds).tolist())
+        cells, columns, first = arrivals.reshape(-1), np.arange(width), self._first
+        starts, firsts = np.zeros((self._timelines, width)), pairwise(np.searchsorted(first, self._bounds).tolist())
         rounds = zip(
             pairwise(self._bounds.tolist()),
             firsts,
@@ -198,7 +212,7 @@ class Replay:
                 shifts[places] = np.maximum(shifts.take(places, axis=0), launched)
             shifts[low:high] += later[low:high]
             if a < b:
-                starts[a:b] = shifts[first[a:b]]
+                starts[self._opened[a:b]] = shifts[first[a:b]]
             if members:
                 places, joined, early, _ = members
                 arrived = shifts.take(places, axis=0) - early
@@ -209,4 +223,4 @@ class Replay:
                 if alone is not None:
                     ended = np.where(alone[released], shifts[released] - waited, ended)
                 shifts[released] = ended
-        return shifts, starts
+        return shifts[self._place[self._ends.nodes]], starts

@@ -33,6 +33,7 @@ DEFAULT_REPORT = "commscope-report.html"
 @click.option("--flops-per-step", metavar="N", type=float, help="The model's FLOPs a step, over all ranks, for MFU.")
 @click.option("--peak-tflops", metavar="N", type=float, help="One device's peak TFLOP/s, for MFU.")
 @click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Store this in the result. Repeatable.")
+@shared.phase_option
 @shared.reading_options
 @shared.scheduler_option
 def command(

@@ -13,6 +13,7 @@ DEFAULT_REPORT = "commscope-diff.html"
 @shared.json_option
 @click.option("--html", "html_path", metavar="FILE", help=f"Write the page here instead of {DEFAULT_REPORT}.")
 @click.option("--no-html", is_flag=True, help="Write no page.")
+@shared.phase_option
 @shared.reading_options
 @shared.scheduler_option
 def command(base: str, new: str, json_path: str | None, html_path: str | None, no_html: bool, **options: Any) -> None:

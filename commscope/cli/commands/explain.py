@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @shared.json_option
 @click.option("--markdown", metavar="FILE|-", help="Write it as Markdown, for an incident report.")
 @click.option("--html", "html_path", metavar="FILE", help="Write it as a self-contained page.")
+@shared.phase_option
 @shared.reading_options
 @shared.scheduler_option
 def command(

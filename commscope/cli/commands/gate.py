@@ -37,6 +37,7 @@ def _limit_options(command: shared.F) -> shared.F:
 @shared.json_option
 @click.option("--markdown", "markdown_path", metavar="FILE|-", help="Write a pull-request comment or job summary.")
 @click.option("--junit", "junit_path", metavar="FILE|-", help="Write JUnit XML.")
+@shared.phase_option
 @shared.reading_options
 @shared.scheduler_option
 def command(

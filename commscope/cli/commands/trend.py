@@ -18,6 +18,7 @@ DEFAULT_REPORT = "commscope-trend.html"
 @click.option("--markdown", "markdown_path", metavar="FILE|-", help="Write a job summary.")
 @click.option("--html", "html_path", metavar="FILE", help=f"Write the page here instead of {DEFAULT_REPORT}.")
 @click.option("--no-html", is_flag=True, help="Write no page.")
+@shared.phase_option
 @shared.reading_options
 @shared.scheduler_option
 def command(

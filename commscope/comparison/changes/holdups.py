@@ -1,14 +1,14 @@
 """Culprits and host stalls that appeared, grew or went away."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from statistics import median
+from functools import partial
+from statistics import fmean, median
 from typing import TypeVar
 
-from commscope.analysis.findings.idling import span_phrase
 from commscope.comparison.runs import NamedRun
 from commscope.comparison.schema import Holdup
-from commscope.result.phrases import cause_phrase, culprit_name
-from commscope.result.schema import Culprit, IdleSpan
+from commscope.result.phrases import cause_phrase, culprit_name, span_phrase
+from commscope.result.schema import Culprit, IdleSpan, Step
 from commscope.result.units import duration
 
 Found = TypeVar("Found")
@@ -19,19 +19,27 @@ _NEW = 5  # times as much as in the other run; a busy machine makes every delay 
 _GREW = 2  # likewise, for one that is in both
 _LEAST_SHARE = 0.01  # of the step
 _BESIDE_CHANGE = 0.1  # of the larger of the two changes; less is not worth a line
-_LIKE_CAPTURE = 2  # times the compared steps' idle time, up to which the whole capture stands for them
+_LIKE_CAPTURE = 2  # times the compared steps' idle time, up to which the whole phase stands for them
 _EXPLAINS = 0.3  # of the change in step time, or in idle time for a stall
 _MOST_NAMED = 2  # of each kind; more would bury the first
 
 
 def holdups(
-    base: Sequence[NamedRun], new: Sequence[NamedRun], step_ns: int, change_ns: int, idle_change_ns: int
+    base: Sequence[NamedRun],
+    new: Sequence[NamedRun],
+    phase: str | None,
+    step_ns: int,
+    change_ns: int,
+    idle_change_ns: int,
 ) -> list[Holdup]:
     """Those that help to explain the changes in step time and idle time, in whichever direction these went."""
     least_ns = max(_LEAST_SHARE * step_ns, _BESIDE_CHANGE * max(abs(change_ns), abs(idle_change_ns)))
-    culprits = [_culprit(*moved) for moved in _moved(_culprit_costs, base, new, change_ns, least_ns)]
+    culprits = [_culprit(*moved) for moved in _moved(partial(_culprit_costs, phase), base, new, change_ns, least_ns)]
     knows_base, knows_new = (any(run.document.why_idle for run in runs) for runs in (base, new))
-    stalls = [_stall(*moved, knows_base) for moved in _moved(_stall_costs, base, new, idle_change_ns, least_ns)]
+    stalls = [
+        _stall(*moved, knows_base)
+        for moved in _moved(partial(_stall_costs, phase), base, new, idle_change_ns, least_ns)
+    ]
     return [*culprits[:_MOST_NAMED], *stalls[: _MOST_NAMED * knows_new]]
 
 
@@ -55,29 +63,36 @@ def _moved(
     yield from sorted(rows, key=lambda row: -abs(row[2] - row[1]))
 
 
-def _culprit_costs(run: NamedRun, _: bool) -> _Costs[Culprit]:
+def _compared(run: NamedRun, phase: str | None) -> list[Step]:
+    indexes = run.steady.by_phase.get(phase) or next(iter(run.steady.by_phase.values()), [])
+    return [run.document.steps[index] for index in indexes]
+
+
+def _culprit_costs(phase: str | None, run: NamedRun, _: bool) -> _Costs[Culprit]:
     """Without those of steps that were not compared, such as the warm-up."""
-    compared = {run.document.steps[index].step for index in run.steady.indexes}
+    own = _compared(run, phase)
+    compared = {step.step for step in own}
     costs: _Costs[Culprit] = {}
     for culprit in run.document.stragglers.culprits if compared else ():
         steps = set(culprit.steps) or compared
-        cost_ns = culprit.cost_ns * len(steps & compared) / len(steps) / len(run.steady.indexes)
+        cost_ns = culprit.cost_ns * len(steps & compared) / len(steps) / len(own)
         costs.setdefault((culprit.rank, culprit.cause), (cost_ns, culprit))
     return costs
 
 
-def _stall_costs(run: NamedRun, is_worse: bool) -> _Costs[IdleSpan]:
+def _stall_costs(phase: str | None, run: NamedRun, is_worse: bool) -> _Costs[IdleSpan]:
     """A stall is named by its most specific span, and then looked up among all of the other run's."""
-    why, total_ns = run.document.why_idle, run.document.summary.idle_ns
-    if why is None or not total_ns or not (steps := len(run.steady.indexes)):
+    mean, own = run.document.phase_named(phase), _compared(run, phase)
+    why, idle_ns = mean.why_idle, mean.idle_ns
+    if why is None or not idle_ns or not own:
         return {}
-    compared_ns = sum(run.document.steps[index].idle_ns or 0 for index in run.steady.indexes)
+    compared_ns = fmean(step.idle_ns or 0 for step in own)
 
     def a_step(span: IdleSpan) -> float:
-        # Spans cover the whole capture. If it idled mostly in its warm-up, only what exceeds that is sure.
-        if is_worse and total_ns / len(run.document.steps) > _LIKE_CAPTURE * compared_ns / steps:
-            return max(span.idle_ns - (total_ns - compared_ns), 0) / steps
-        return span.idle_ns / total_ns * compared_ns / steps
+        # Spans cover the whole phase. If it idled mostly in its warm-up, only what exceeds that is sure.
+        if is_worse and idle_ns > _LIKE_CAPTURE * compared_ns:
+            return max(compared_ns - (idle_ns - span.idle_ns) * mean.steps / len(own), 0)
+        return span.idle_ns / idle_ns * compared_ns
 
     return {
         (span.kind, span.name): (a_step(span), span) for span in (why.causes if is_worse else why.spans + why.causes)

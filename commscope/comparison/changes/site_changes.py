@@ -14,15 +14,15 @@ from commscope.comparison.schema import Movement
 from commscope.result.schema import Site
 from commscope.result.site_families import family_label
 
-_LIKE_CAPTURE = 2  # times; if the compared steps differ more from the whole capture, its sites say little about them
+_LIKE_CAPTURE = 2  # times; if the compared steps differ more from all of their phase, its sites say little about them
 _ONE_SITE_MOVED = 0.75  # of its family's change, for a site to be named alone
 _SAME_CALLS = 0.01  # less is the rounding of a mean
-_BY_CAPTURE: dict[str, Callable[[Site], float | None]] = {
+_FIGURES: dict[str, Callable[[Site], float | None]] = {
     "count": lambda site: site.count,
     "bytes": lambda site: site.bytes,
     "comm_ns": lambda site: site.comm_ns,
-    "exposed_ns": lambda site: site.step_exposed_ns,
-    "exposed_wait_ns": lambda site: site.step_wait_ns,
+    "exposed_ns": lambda site: site.exposed_comm_ns,
+    "exposed_wait_ns": lambda site: site.exposed_wait_ns,
 }
 
 
@@ -41,9 +41,7 @@ class _Family:
 _Families = dict[str, _Family]
 
 
-def site_movements(
-    base: Sequence[NamedRun], new: Sequence[NamedRun], mix: Mix, phase: str | None = None
-) -> list[Movement]:
+def site_movements(base: Sequence[NamedRun], new: Sequence[NamedRun], mix: Mix) -> list[Movement]:
     """The largest change first. There are none unless both sides have a run with sites; older results have none."""
     old, now = _families_by_op(base, mix), _families_by_op(new, mix)
     if old is None or now is None:
@@ -52,7 +50,7 @@ def site_movements(
     for op in dict.fromkeys([*old, *now]):
         before, after = old.get(op, {}), now.get(op, {})
         if before is not None and after is not None:
-            rows += [replace(row, phase=phase) for row in _movements(op, before, after)]
+            rows += [replace(row, phase=mix.phase) for row in _movements(op, before, after)]
     return sorted(rows, key=lambda row: (-abs(row.change_ns or 0), row.label))
 
 
@@ -64,7 +62,7 @@ def _families_by_op(runs: Sequence[NamedRun], mix: Mix) -> dict[str, _Families |
         flows = mean_step([run], mix).flows
         for op in dict.fromkeys(op for op, _ in flows):
             whole = total_flow(flow for key, flow in flows.items() if key[0] == op)
-            sites = [site for site in run.document.sites if site.op == op]
+            sites = [site for site in run.document.phase_named(mix.phase).sites if site.op == op]
             families = by_op.setdefault(op, defaultdict(_Family))
             if families is None or not _speak_for(sites, whole):
                 by_op[op] = None
@@ -77,18 +75,18 @@ def _families_by_op(runs: Sequence[NamedRun], mix: Mix) -> dict[str, _Families |
 
 
 def _speak_for(sites: Sequence[Site], whole: Flow) -> bool:
-    captured, compared = sum(site.step_exposed_ns or 0 for site in sites), whole.exposed_ns or 0
+    captured, compared = sum(site.exposed_comm_ns or 0 for site in sites), whole.exposed_ns or 0
     is_alike = max(captured, compared) <= _LIKE_CAPTURE * min(captured, compared)
     return len({family_label(site) for site in sites}) == 1 or (bool(sites) and is_alike)
 
 
 def _shares(sites: Sequence[Site], whole: Flow) -> Iterator[Flow]:
-    """Sites cover the whole capture, warm-up included. Each gets its share of its operation's mean step."""
-    totals = {name: sum(read(site) or 0 for site in sites) for name, read in _BY_CAPTURE.items()}
+    """Sites cover the whole phase, warm-up included. Each gets its share of its operation's mean step."""
+    totals = {name: sum(read(site) or 0 for site in sites) for name, read in _FIGURES.items()}
     for site in sites:
         shares = {
             name: (read(site) or 0) / totals[name] if totals[name] else 1 / len(sites)
-            for name, read in _BY_CAPTURE.items()
+            for name, read in _FIGURES.items()
         }
         own = {name: getattr(whole, name) and getattr(whole, name) * share for name, share in shares.items()}
         hidden_wait = ((whole.wait_ns or 0) - (whole.exposed_wait_ns or 0)) * shares["comm_ns"]

@@ -58,14 +58,14 @@ def _change(name: str, base_ns: int | None, new_ns: int | None) -> Change:
     )
 
 
-def step_change(base: Sequence[NamedRun], new: Sequence[NamedRun], phases: Sequence[str | None]) -> StepChange:
-    """Over these phases, which every run must have. With none, each run's own mean step is taken."""
-    mix, phase = step_mix(base, new, phases), phases[0] if len(phases) == 1 else None
+def step_change(base: Sequence[NamedRun], new: Sequence[NamedRun], phase: str | None) -> StepChange:
+    """A run that lacks the phase gives its leading one."""
+    mix = step_mix(base, new, phase)
     old, now = mean_step(base, mix), mean_step(new, mix)
     step = _change("step", old.duration_ns, now.duration_ns)
     changes = (_change(name.removesuffix("_ns"), old.buckets[name], now.buckets[name]) for name in BUCKETS)
     parts = {part.name: part for part in changes}
     # A rank that is late in place of another's compute lengthens the waits and not the step.
     change_ns = max(step.change_ns or 0, parts["exposed_comm"].change_ns or 0, key=abs)
-    found = holdups(base, new, old.duration_ns or 0, change_ns, parts["idle"].change_ns or 0)
-    return StepChange(old, now, step, parts, movements(old, now, phase), site_movements(base, new, mix, phase), found)
+    found = holdups(base, new, phase, old.duration_ns or 0, change_ns, parts["idle"].change_ns or 0)
+    return StepChange(old, now, step, parts, movements(old, now, phase), site_movements(base, new, mix), found)

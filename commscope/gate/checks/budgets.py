@@ -4,22 +4,24 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from statistics import fmean, median
+from statistics import median
+from typing import Any
 
 from msgspec.structs import replace
 
 from commscope.comparison import comparability
-from commscope.comparison.mean_step import mean_step
+from commscope.comparison.mean_step import Mix, mean_step, step_weights
 from commscope.comparison.runs import NamedRun
-from commscope.comparison.start_skew import may_be_start_skew
 from commscope.gate.checks import causes, doubts
 from commscope.gate.limits import Limits
 from commscope.gate.schema import Check, Unit
+from commscope.result.mean_step import mean_figure, phase_weights
+from commscope.result.schema import Phase
 from commscope.result.units import plural
 
 _SKEWED = (
-    "The {} of {} is set by its first collective, which waited for a profiler that started late. "
-    "Leave the first step out with --steps."
+    "The {} of {} is set by calls of no step, such as a first collective that waited for a profiler that started late. "
+    "Analyze more steps of its traces."
 )
 
 
@@ -47,55 +49,60 @@ class _Budget:
     read: Callable[[NamedRun], _Reading | str]  # or why the figure is unknown
     explain: Callable[[NamedRun], list[str]]
     of_communication: bool = True
+    phase: str | None = None
 
 
 def _counted_as_compute(run: NamedRun, fused: float, suspected: float) -> list[tuple[float, Sequence[str]]]:
     return [(fused, [doubts.FUSED]), (suspected, doubts.suspected([run]))]
 
 
-def _shares_counted_as_compute(run: NamedRun, window_ns: int) -> list[tuple[float, Sequence[str]]]:
-    summary = run.net.summary
-    return _counted_as_compute(run, (summary.fused_ns or 0) / window_ns, (summary.suspected_comm_ns or 0) / window_ns)
+def _shares_counted_as_compute(run: NamedRun, step: Phase, window_ns: int) -> list[tuple[float, Sequence[str]]]:
+    weights = phase_weights(run.document.steps, step.phase)
+    suspected = (
+        mean_figure(run.document.steps, weights, "suspected_comm_ns")
+        if weights
+        else run.document.summary.suspected_comm_ns
+    )
+    return _counted_as_compute(run, (step.fused_ns or 0) / window_ns, (suspected or 0) / window_ns)
 
 
-def _exposed_fraction(run: NamedRun) -> _Reading | str:
-    summary = run.net.summary
-    if summary.exposed_fraction is None or not summary.window_ns:
+def _exposed_fraction(run: NamedRun, phase: str | None) -> _Reading | str:
+    step = run.document.phase_named(phase)
+    if step.exposed_fraction is None or not step.window_ns:
         return comparability.unknown_exposure(run).message
-    return _Reading(summary.exposed_fraction, _shares_counted_as_compute(run, summary.window_ns))
+    return _Reading(step.exposed_fraction, _shares_counted_as_compute(run, step, step.window_ns))
 
 
-def _exposed(run: NamedRun) -> _Reading | str:
-    buckets = mean_step([run]).buckets
+def _exposed(run: NamedRun, phase: str | None) -> _Reading | str:
+    buckets = mean_step([run], Mix(phase)).buckets
     if (exposed := buckets["exposed_comm_ns"]) is None:
         return comparability.unknown_exposure(run).message
-    suspected = fmean(run.net.steps[index].suspected_comm_ns or 0 for index in run.steady.indexes)
-    return _Reading(exposed, _counted_as_compute(run, buckets["fused_ns"] or 0, suspected))
+    suspected = mean_figure(run.document.steps, step_weights(run, Mix(phase)), "suspected_comm_ns")
+    return _Reading(exposed, _counted_as_compute(run, buckets["fused_ns"] or 0, suspected or 0))
 
 
-def _exposed_copy(run: NamedRun) -> _Reading | str:
-    exposed = mean_step([run]).buckets["exposed_copy_ns"]
+def _exposed_copy(run: NamedRun, phase: str | None) -> _Reading | str:
+    exposed = mean_step([run], Mix(phase)).buckets["exposed_copy_ns"]
     return comparability.unknown_exposure(run).message if exposed is None else _Reading(exposed)
 
 
 def _straggler_p99(run: NamedRun) -> _Reading | str:
-    if (p99 := run.document.stragglers.delay_ns.p99) is None:
-        return f"No collective of {run.name} was matched across ranks. Record two or more ranks of one group."
-    if may_be_start_skew(run.document, p99):
-        return _SKEWED.format("straggler P99", run.name)
+    stragglers = run.document.stragglers
+    if (p99 := stragglers.tails.delay_ns.p99) is None:
+        unmatched = f"No collective of {run.name} was matched across ranks. Record two or more ranks of one group."
+        return _SKEWED.format("straggler P99", run.name) if stragglers.delay_ns.n else unmatched
     return _Reading(p99, _unmeasured(run))
 
 
 def _tail_ratio(run: NamedRun) -> _Reading | str:
-    found = run.document.stragglers
-    if found.tail_ratio is None:
-        return (
+    stragglers = run.document.stragglers
+    if (ratio := stragglers.tails.tail_ratio) is None:
+        too_few = (
             f"{run.name} has no tail ratio, which takes two or more timed collectives of the same operation and size. "
             "Record more steps."
         )
-    if found.tail_ratio == found.tail_max and may_be_start_skew(run.document, found.delay_ns.max):
-        return _SKEWED.format("tail ratio", run.name)
-    return _Reading(found.tail_ratio, _unmeasured(run))
+        return _SKEWED.format("tail ratio", run.name) if stragglers.tail_n else too_few
+    return _Reading(ratio, _unmeasured(run))
 
 
 def _unmeasured(run: NamedRun) -> list[tuple[float, Sequence[str]]]:
@@ -103,38 +110,66 @@ def _unmeasured(run: NamedRun) -> list[tuple[float, Sequence[str]]]:
     return [(math.inf, reasons)] if (reasons := doubts.suspected([run])) else []
 
 
-def _op_share(op: str, run: NamedRun) -> _Reading | str:
-    if not (window_ns := run.net.summary.window_ns):
+def _op_share(op: str, run: NamedRun, phase: str | None) -> _Reading | str:
+    step = run.document.phase_named(phase)
+    if not (window_ns := step.window_ns):
         return comparability.unknown_exposure(run).message
-    shares = {row.op: (row.comm_ns or 0) / window_ns for row in run.net.ops}
+    shares = {row.op: (row.comm_ns or 0) / window_ns for row in step.ops}
     own = shares.pop(op, 0)
     doubt = f"Some collectives in {run.name} are of an unknown operation. If they are {op}, the limit is broken."
-    return _Reading(own, [(shares.get("unknown", 0), [doubt]), *_shares_counted_as_compute(run, window_ns)])
+    return _Reading(own, [(shares.get("unknown", 0), [doubt]), *_shares_counted_as_compute(run, step, window_ns)])
 
 
-def _budgets(limits: Limits) -> Iterator[_Budget]:
-    exposed, late = causes.most_exposed, causes.stragglers
-    yield _Budget(
+def _of_phase(limits: Limits, phase: str | None, is_named: bool) -> Iterator[_Budget]:
+    def budget(name: str, label: str, unit: Unit, limit: float | None, read: Any, explain: Any) -> _Budget:
+        label += f", {phase or 'ordinary steps'}" * is_named
+        return _Budget(name, label, unit, limit, partial(read, phase=phase), explain, name != "exposed_copy", phase)
+
+    exposed = partial(causes.most_exposed, phase=phase)
+    yield budget(
         "exposed_fraction", "exposed fraction", "fraction", limits.max_exposed_fraction, _exposed_fraction, exposed
     )
-    yield _Budget("exposed_comm", "exposed time a step", "ns", limits.max_exposed_ns, _exposed, exposed)
-    yield _Budget("straggler_p99", "straggler P99", "ns", limits.max_straggler_p99_ns, _straggler_p99, late)
-    yield _Budget("tail_ratio", "tail ratio", "ratio", limits.max_tail_ratio, _tail_ratio, causes.tails)
+    yield budget("exposed_comm", "exposed time a step", "ns", limits.max_exposed_ns, _exposed, exposed)
     for op, limit in limits.max_op_share.items():
-        read, explain = partial(_op_share, op), partial(causes.operation, op)
-        yield _Budget(f"op_share:{op}", f"{op} share", "fraction", limit, read, explain)
-    yield _Budget(
-        "exposed_copy", "exposed copies a step", "ns", limits.max_exposed_copy_ns, _exposed_copy, causes.copies, False
+        explain = partial(causes.operation, op, phase=phase)
+        yield budget(f"op_share:{op}", f"{op} share", "fraction", limit, partial(_op_share, op), explain)
+    yield budget(
+        "exposed_copy", "exposed copies a step", "ns", limits.max_exposed_copy_ns, _exposed_copy, causes.copies
     )
 
 
 def budget_checks(runs: Sequence[NamedRun], limits: Limits) -> list[Check]:
-    return [_check(budget, budget.limit, runs) for budget in _budgets(limits) if budget.limit is not None]
+    """A limit on a step holds for each phase, in the runs that have it."""
+    phases = list(dict.fromkeys(phase for run in runs for phase in run.judged_phases)) or [None]
+    is_named = any(run.document.phases[1:] for run in runs) or len(phases) > 1
+    budgets = [
+        (budget, [run for run in runs if phase in run.steady.by_phase or not run.steady.by_phase])
+        for phase in phases
+        for budget in _of_phase(limits, phase, is_named)
+    ]
+    budgets += [
+        (
+            _Budget(
+                "straggler_p99", "straggler P99", "ns", limits.max_straggler_p99_ns, _straggler_p99, causes.stragglers
+            ),
+            list(runs),
+        ),
+        (_Budget("tail_ratio", "tail ratio", "ratio", limits.max_tail_ratio, _tail_ratio, causes.tails), list(runs)),
+    ]
+    return [_check(budget, budget.limit, own) for budget, own in budgets if budget.limit is not None]
 
 
 def _check(budget: _Budget, limit: float, runs: Sequence[NamedRun]) -> Check:
     """It passes if every run is within the limit, and fails if most are surely over it."""
-    check = Check(name=budget.name, kind="budget", label=budget.label, verdict="pass", unit=budget.unit, limit=limit)
+    check = Check(
+        name=budget.name,
+        kind="budget",
+        label=budget.label,
+        phase=budget.phase,
+        verdict="pass",
+        unit=budget.unit,
+        limit=limit,
+    )
     readings = [(budget.read(run), run) for run in runs]
     known = [(reading, run) for reading, run in readings if isinstance(reading, _Reading)]
     if values := [reading.value for reading, _ in known]:

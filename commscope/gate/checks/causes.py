@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from commscope.comparison.changes.op_changes import main_movements
 from commscope.comparison.changes.step_change import StepChange
-from commscope.comparison.mean_step import mean_step
+from commscope.comparison.mean_step import Mix, mean_step
 from commscope.comparison.runs import NamedRun
 from commscope.gate.schema import Check
-from commscope.result.phrases import REASON_PHRASES
+from commscope.result.phrases import REASON_PHRASES, per
+from commscope.result.schema import Phase
 from commscope.result.site_families import site_families
 from commscope.result.units import duration, percent
 
@@ -29,28 +30,29 @@ def with_what_moved(check: Check, change: StepChange, of_step: bool, run: NamedR
     return replace(check, reasons=[*check.reasons, *reasons], moved=moved, sites=sites, holdups=holdups)
 
 
-def most_exposed(run: NamedRun) -> list[str]:
-    flows = sorted(mean_step([run]).flows.items(), key=lambda item: -(item[1].exposed_ns or 0))[:_NAMED]
+def most_exposed(run: NamedRun, phase: str | None) -> list[str]:
+    flows = sorted(mean_step([run], Mix(phase)).flows.items(), key=lambda item: -(item[1].exposed_ns or 0))[:_NAMED]
     return [
-        f"{run.flow_label(*key)} is exposed for {duration(flow.exposed_ns)} a step"
+        f"{run.flow_label(*key)} is exposed for {duration(flow.exposed_ns)}{per(run.document.phase_named(phase))}"
         + (f", {percent(flow.exposed_wait_ns / flow.exposed_ns)} of it waiting." if flow.exposed_wait_ns else ".")
         for key, flow in flows
         if flow.exposed_ns and flow.exposed_ns >= _LEAST_SHARE * (flows[0][1].exposed_ns or 0)
-    ] + _most_exposed_site(run)
+    ] + _most_exposed_site(run.document.phase_named(phase))
 
 
-def _most_exposed_site(run: NamedRun) -> list[str]:
+def _most_exposed_site(step: Phase) -> list[str]:
     return [
         f"The most exposed site is {family.label}: {REASON_PHRASES[family.reason]}."
-        for family in site_families(run.document.sites)[:1]
-        if family.total("step_exposed_ns") and (family.sites[0].path or family.sites[0].stage)
+        for family in site_families(step.sites)[:1]
+        if family.total("exposed_comm_ns") and (family.sites[0].path or family.sites[0].stage)
     ]
 
 
-def operation(op: str, run: NamedRun) -> list[str]:
-    flows = [(key, flow) for key, flow in mean_step([run]).flows.items() if key[0] == op]
+def operation(op: str, run: NamedRun, phase: str | None) -> list[str]:
+    flows = [(key, flow) for key, flow in mean_step([run], Mix(phase)).flows.items() if key[0] == op]
     return [
-        f"{run.flow_label(*key)} takes {duration(flow.comm_ns)} a step, {duration(flow.exposed_ns)} of it exposed."
+        f"{run.flow_label(*key)} takes {duration(flow.comm_ns)}{per(run.document.phase_named(phase))}, "
+        f"{duration(flow.exposed_ns)} of it exposed."
         for key, flow in sorted(flows, key=lambda item: -(item[1].comm_ns or 0))[:_NAMED]
     ]
 
@@ -69,13 +71,13 @@ def _longest_wait(run: NamedRun) -> list[str]:
 
 
 def stragglers(run: NamedRun) -> list[str]:
-    delay = run.document.stragglers.delay_ns
+    delay = run.document.stragglers.tails.delay_ns
     spread = f"The longest delay is {duration(delay.max)} and the median {duration(delay.p50)} (n = {delay.n:,})."
     return [spread, *_longest_wait(run), *culprit(run)]
 
 
 def tails(run: NamedRun) -> list[str]:
-    found = run.document.stragglers
+    found = run.document.stragglers.tails
     spread = (
         f"The worst collective takes {found.tail_max or 0:.2f} times the median for its size (n = {found.tail_n:,})."
     )

@@ -8,8 +8,14 @@ from commscope.comparison import comparability
 from commscope.comparison.runs import NamedRun
 from commscope.gate.schema import Check
 from commscope.model.codes import NoteCode
+from commscope.model.notes import find_note
 
 FUSED = "The limit holds only if fused kernels count as compute, and a trace cannot split them."
+_MAY_BE_CUT = (
+    "{} has one event a line and may be cut short: it does not end with a whole step like its first. "
+    "Save the trace as a JSON array or object, which has an end."
+)
+_NEARLY_ALL = 0.9  # of a like step's compute
 _MISSING_DATA = (NoteCode.MISSING_KERNELS, NoteCode.CAPPED_TRACE, NoteCode.COMM_ONLY, NoteCode.NO_DEVICE_WORK)
 
 
@@ -30,7 +36,26 @@ def _warnings(runs: Sequence[NamedRun], *codes: NoteCode) -> list[tuple[NamedRun
 
 def missing_data(runs: Sequence[NamedRun]) -> list[str]:
     """No check passes on a run that lacks part of its work."""
-    return [f"Part of the work of {run.name} was not recorded. {text}" for run, text in _warnings(runs, *_MISSING_DATA)]
+    return [
+        *(f"Part of the work of {run.name} was not recorded. {text}" for run, text in _warnings(runs, *_MISSING_DATA)),
+        *(
+            _MAY_BE_CUT.format(run.name)
+            for run in runs
+            if find_note(run.document.notes, NoteCode.OPEN_ENDED) and not _ends_as_it_began(run)
+        ),
+    ]
+
+
+def _ends_as_it_began(run: NamedRun) -> bool:
+    """Whether every step is there, and the last is like one of the first half. Lost lines would show in that."""
+    steps = run.document.steps
+    if not (run.has_markers and run.document.summary.comm_ns) or run.steady.partial:
+        return False
+    last = steps[-1]
+    alike = [
+        step.compute_ns or 0 for step in steps[: len(steps) // 2] if (step.phase, step.kind) == (last.phase, last.kind)
+    ]
+    return bool(alike) and (last.compute_ns or 0) >= _NEARLY_ALL * min(alike)
 
 
 def suspected(runs: Sequence[NamedRun]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -15,6 +16,8 @@ from commscope.gate.schema import Check
 from commscope.gate.statistics.decision import Decision
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
+from commscope.result.phase_names import is_judged
+from commscope.result.phrases import phase_phrase
 from commscope.result.units import duration, number_list
 
 _LABELS = {"exposed_comm": "exposed time", "step_time": "step time"}
@@ -30,7 +33,7 @@ def regression_checks(
     unknown = [comparability.unknown_exposure(run).message for run in runs if not run.steady.by_phase]
     unlike = next(filter(None, (comparability.differences(*pair) for pair in combinations(runs, 2))), [])
     reasons = [*doubts.either_way(runs), *(unknown or [note.message for note in unlike])]
-    phases = shared_phases(runs)
+    phases = [phase for place, phase in enumerate(shared_phases(runs)) if not place or is_judged(phase)]
     if not phases:
         reasons = reasons or ["The runs have no phase of steps in common."]
         return [doubts.doubted(_blank(name, None), reasons) for name in _LABELS], []
@@ -45,6 +48,8 @@ def regression_checks(
         for name, decision in zip(_LABELS, (weigh_exposure(trial), weigh_step_time(trial)), strict=True):
             is_excused = decision.verdict == "pass" and decision.estimate.change > decision.limit  # since the step held
             unmeasured = cut if name == "step_time" or is_excused else []
+            if name == "step_time" and decision.verdict == "pass" and phase == phases[0]:
+                unmeasured = [*unmeasured, *_other_steps(trial, phases, decision)]
             checks.append(doubts.doubted(_check(name, trial, decision), [*reasons, *prompts, *unmeasured]))
             notes += _set_aside_notes(trial, decision)
             if least_change_ns > margin * decision.estimate.base:
@@ -54,6 +59,28 @@ def regression_checks(
                 )
                 notes.append(noted(NoteCode.MIN_CHANGE, message))
     return checks, list(dict.fromkeys([*_evidence_notes(base, new, checks), *notes]))
+
+
+def _other_steps(trial: Trial, judged: Sequence[str | None], decision: Decision) -> Iterator[str]:
+    """Steps that no check covers, such as those that save a checkpoint, must not hide a slower job."""
+
+    def extra_ns(run: NamedRun) -> float:
+        """Over the judged step, and spread over those."""
+        own = run.document.phase_named(trial.phase)
+        others = (row for row in run.document.phases if row.phase not in judged and not is_judged(row.phase))
+        return sum(row.steps * max((row.duration_ns or 0) - (own.duration_ns or 0), 0) for row in others) / max(
+            own.steps, 1
+        )
+
+    growth = fmean(map(extra_ns, trial.new)) - fmean(map(extra_ns, trial.base))
+    if trial.new[0].only is None and growth + max(decision.estimate.change, 0) > decision.limit:
+        names = "; ".join(
+            dict.fromkeys(phase_phrase(row) for row in trial.new[0].document.phases if row.phase not in judged)
+        )
+        yield (
+            f"Steps of another kind take more time than in the baseline ({names}). "
+            "Judge them with --phase, or leave them out with --steps."
+        )
 
 
 def _blank(name: str, phase: str | None) -> Check:

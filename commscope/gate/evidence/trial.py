@@ -9,13 +9,14 @@ from commscope.comparison.mean_step import Mix, levelled, step_mix
 from commscope.comparison.runs import NamedRun
 from commscope.gate.statistics.decision import Decision, decide
 from commscope.gate.statistics.estimate import Estimate, Series, estimate_change
+from commscope.result.mean_step import own_figure
 
 Figure = Callable[[NamedRun, int], float]
 """Of a run's step, by its index."""
 
 
 def total_of(*fields: str) -> Figure:
-    return lambda run, index: sum(getattr(run.net.steps[index], field) or 0 for field in fields)
+    return lambda run, index: sum(own_figure(run.document.steps[index], field) or 0 for field in fields)
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,11 @@ class Trial:
 
     @cached_property
     def _mix(self) -> Mix:
-        return step_mix(self.base, self.new, [self.phase])
+        return step_mix(self.base, self.new, self.phase)
 
     @cached_property
     def change(self) -> StepChange:
-        return step_change(self.base, self.new, [self.phase])
+        return step_change(self.base, self.new, self.phase)
 
     def series(self, figure: Figure, mix: Mix | None = None) -> tuple[list[Series], list[Series]]:
         """For the baselines and for the new runs: each run's steps."""
@@ -48,14 +49,14 @@ class Trial:
             return decision
         # The only step of its kind, such as one that saves a checkpoint, has no measure of noise to fail by.
         as_recorded = decide(
-            *self.series(total_of(*fields), {(self.phase, None): 1}), self.margin, self.least_change_ns
+            *self.series(total_of(*fields), Mix(self.phase, is_plain=True)), self.margin, self.least_change_ns
         )
         return decision if as_recorded.verdict == "fail" else replace(decision, verdict="inconclusive")
 
     @property
     def _has_lone_step(self) -> bool:
         kinds = [kind for run in (*self.base, *self.new) for kind in run.kinds[self.phase]]
-        return len(self._mix) > 1 and len(self.base) == len(self.new) == 1 and any(len(k.indexes) == 1 for k in kinds)
+        return len(kinds) > 2 and len(self.base) == len(self.new) == 1 and any(len(k.indexes) == 1 for k in kinds)
 
     def at_limit(self, limit_ns: float) -> "Trial":
         return replace(self, margin=0, least_change_ns=limit_ns)

@@ -6,11 +6,12 @@ from commscope.comparison.phrases import signed_duration
 from commscope.comparison.steady_state import usual_range
 from commscope.gate.evidence import program_changes
 from commscope.gate.evidence.machine_noise import MachineNoise, machine_noise
+from commscope.gate.evidence.program_changes import Growth
 from commscope.gate.evidence.trial import Trial, total_of
 from commscope.gate.schema import Verdict
 from commscope.gate.statistics.decision import Decision
 from commscope.gate.statistics.planning import MOST_RUNS, runs_to_pass, runs_to_settle
-from commscope.result.units import duration, plural, size
+from commscope.result.units import duration, plural
 
 
 def _ruled(decision: Decision, verdict: Verdict, *reasons: str) -> Decision:
@@ -34,7 +35,8 @@ def weigh_exposure(trial: Trial, *more: str) -> Decision:
             f"Exposed time rose, but communication ({signed_duration(comm.estimate.change)}) and the step "
             f"({signed_duration(step.estimate.change)}) held: the work that hid it got faster. That is no regression."
         )
-        return _ruled(decision, "pass", *[reason] * (estimate.change > 0))
+        held = _ruled(decision, "pass", *[reason] * (estimate.change > 0))
+        return _priced(trial, held, program_changes.growth(trial), True) or held
     saved_ns = -trial.without(decision.set_aside).estimate("compute_ns").change
     is_excused = saved_ns >= estimate.change - decision.limit and "fail" not in (comm.verdict, step.verdict)
     if decision.verdict == "fail" and is_excused:
@@ -45,18 +47,14 @@ def weigh_exposure(trial: Trial, *more: str) -> Decision:
 
 def _weigh(trial: Trial, decision: Decision, field: str) -> Decision:
     trial, estimate, limit = trial.without(decision.set_aside), decision.estimate, decision.limit
-    noise, resized = machine_noise(trial, estimate), program_changes.byte_change(trial)
+    noise, resized = machine_noise(trial, estimate), program_changes.growth(trial)
     is_over, has_stall = estimate.change > limit, program_changes.has_new_stall(trial)
     if is_over and (resized.most_ns > limit or has_stall or program_changes.calls_changed(trial)):
         what = "A new stall in every step" if has_stall else "A change in bytes or calls"
         reason = f"{what} is no noise, so it needs no interval."
         return decision if decision.verdict == "fail" else _ruled(decision, "fail", reason)
-    if resized.least_ns > limit and not _surely_passes(decision, noise) and not _calls_differ(trial):
-        reason = (
-            f"The timings are too unsteady to show it, but bytes grew from {size(resized.base_bytes)} to "
-            f"{size(resized.new_bytes)} a step. At the baseline's rate that adds {duration(resized.least_ns)}."
-        )
-        return _ruled(decision, "fail", reason)
+    if priced := _priced(trial, decision, resized, _surely_passes(decision, noise)):
+        return priced
     if decision.verdict == "fail" and noise and not program_changes.sites_changed(trial):
         return _allow_for(noise, trial, decision)
     if decision.verdict == "pass" and has_stall and field == "duration_ns" and not _surely_passes(decision, noise):
@@ -65,6 +63,17 @@ def _weigh(trial: Trial, decision: Decision, field: str) -> Decision:
         reasons = decision.reasons or _spans(trial, decision, field)
         return _with_runs_needed(trial, _ruled(decision, "inconclusive", *reasons))
     return decision
+
+
+def _priced(trial: Trial, decision: Decision, grown: Growth, timings_pass: bool) -> Decision | None:
+    """Bytes and calls have no noise, whereas a baseline's link may happen to be slow. So such growth never passes."""
+    if grown.least_ns <= decision.limit or (decision.verdict == "fail" and _calls_differ(trial)):
+        return None
+    cost = f"{grown.what} a step. At the baseline's rate that adds {duration(grown.least_ns)}."
+    if timings_pass or _calls_differ(trial):
+        advice = "If that is intended, take a new baseline."
+        return _ruled(decision, "inconclusive", f"The timings do not show it, but {cost} {advice}")
+    return _ruled(decision, "fail", f"The timings are too unsteady to show it, but {cost}")
 
 
 def _calls_differ(trial: Trial) -> bool:

@@ -14,7 +14,7 @@ from commscope.analysis.reduce.tables import Reduction
 from commscope.base.errors import CommscopeError
 from commscope.base.version import __version__
 from commscope.columnar.groupby import Array
-from commscope.pipeline.workers.local import SliceJob, Workers
+from commscope.pipeline.workers.local import Joined, SliceJob, Workers
 from commscope.pipeline.workers.tasks import Batch, Fetch, ReducedBatch, reduce_batch
 
 CONNECT_TIMEOUT_S = 10  # a scheduler that is up answers at once
@@ -38,8 +38,20 @@ def _without_reduction(reduced: ReducedBatch | CommscopeError) -> ReducedBatch |
     return replace(reduced, stored=None) if isinstance(reduced, ReducedBatch) else reduced
 
 
-def _slice_of(reduced: ReducedBatch, chosen: Array | None) -> Reduction:
+def _outline_of(reduced: ReducedBatch) -> Reduction:
+    return Sliceable.of(reduced.stored).outline()
+
+
+def _slice_of(reduced: ReducedBatch, chosen: Array) -> Reduction:
     return Sliceable.of(reduced.stored).slice(chosen)
+
+
+def _facts_of(joined: tuple[Any, Any]) -> Any:
+    return joined[0]
+
+
+def _on_tables(function: Callable[[Any], Any], joined: tuple[Any, Any]) -> Any:
+    return function(joined[1])
 
 
 def _on_slice(function: Callable[[list[Reduction]], Any], *reductions: Reduction) -> Any:
@@ -76,14 +88,18 @@ class _Cluster:
         return [reduced.stored for reduced in self._results(stored)]
 
     def outlines(self, stored: list[Any]) -> list[Reduction]:
-        return list(self._results(self.client.map(_slice_of, stored, chosen=None)))
+        return list(self._results(self.client.map(_outline_of, stored)))
 
-    def join(self, stored: list[Any], slices: Sequence[SliceJob], at_once: Callable[[], int]) -> Iterator[Any]:
+    def join(self, stored: list[Any], slices: Sequence[SliceJob], at_once: Callable[[], int]) -> Joined:
         submit, futures = self.client.submit, []
         for index, (function, chosen) in enumerate(slices):
             parts = self.client.map(_slice_of, stored, list(chosen), pure=False, priority=-index)
             futures.append(submit(partial(_on_slice, function), *parts, key=f"join-{uuid.uuid4()}", priority=-index))
-        return self._results(futures)
+
+        def each(function: Callable[[Any], Any]) -> list[Any]:
+            return list(self._results(self.client.map(function, futures, key="commscope", pure=False)))
+
+        return each(_facts_of), lambda function: each(partial(_on_tables, function))
 
 
 @contextmanager

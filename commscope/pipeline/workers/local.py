@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +13,17 @@ from typing import Any, Protocol
 from commscope.analysis.reduce.slicing import Sliceable
 from commscope.analysis.reduce.tables import Reduction
 from commscope.base.errors import CommscopeError
+from commscope.base.memory import release_freed_memory
 from commscope.base.processes import run_in_processes
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
 from commscope.pipeline.workers.tasks import Batch, ReducedBatch, reduce_batch
 
-SliceJob = tuple[Callable[[list[Reduction]], Any], Sequence[Array]]
-"""What to do with a slice, and for each batch the rank steps that are in it."""
+SliceJob = tuple[Callable[[list[Reduction]], tuple[Any, Any]], Sequence[Array]]
+"""What gives a slice's facts and its joined tables, and for each batch the rank steps that are in it."""
+
+Joined = tuple[list[Any], Callable[[Callable[[Any], Any]], list[Any]]]
+"""Each slice's facts, and what calls a function on each one's tables, which stay with the workers."""
 
 
 class Workers(Protocol):
@@ -34,7 +39,7 @@ class Workers(Protocol):
     def outlines(self, stored: list[Any]) -> list[Reduction]:
         """The totals of each, with no nodes."""
 
-    def join(self, stored: list[Any], slices: Sequence[SliceJob], at_once: Callable[[], int]) -> Iterator[Any]: ...
+    def join(self, stored: list[Any], slices: Sequence[SliceJob], at_once: Callable[[], int]) -> Joined: ...
 
 
 @dataclass(frozen=True)
@@ -60,13 +65,31 @@ class LocalWorkers:
                 stored[index] = each if isinstance(each, Spilled) else Spilled.of(Sliceable.of(each), self.scratch)
         except OSError as error:
             advice = "so large a run is joined from disk; set TMPDIR to a folder with more room"
-            raise CommscopeError(f"{self.scratch.parent}: {error.strerror}; {advice}") from None
-        return [each.read(methodcaller("slice", None)) for each in stored]
+            raise CommscopeError(f"{tempfile.gettempdir()}: {error.strerror}; {advice}") from None
+        return [each.read(methodcaller("outline")) for each in stored]
 
-    def join(self, stored: list[Any], slices: Sequence[SliceJob], at_once: Callable[[], int]) -> Iterator[Any]:
-        return run_in_processes(partial(_on_slice, stored), slices, at_once())
+    def join(self, stored: list[Any], slices: Sequence[SliceJob], at_once: Callable[[], int]) -> Joined:
+        jobs = at_once()
+        parts = list(run_in_processes(partial(_join_and_keep, stored, self.scratch), slices, jobs))
+        kept = [tables or job for (_, tables), job in zip(parts, slices, strict=True)]
+        return [facts for facts, _ in parts], lambda function: [
+            *run_in_processes(partial(_on_kept, stored, function), kept, jobs)
+        ]
 
 
-def _on_slice(stored: Sequence[Spilled], job: SliceJob) -> Any:
+def _join(stored: Sequence[Spilled], job: SliceJob) -> tuple[Any, Any]:
     function, chosen = job
     return function([each.read(methodcaller("slice", own)) for each, own in zip(stored, chosen, strict=True)])
+
+
+def _join_and_keep(stored: Sequence[Spilled], scratch: Path, job: SliceJob) -> tuple[Any, Spilled | None]:
+    facts, tables = _join(stored, job)
+    try:
+        return facts, Spilled.of(tables, scratch)
+    except OSError:  # a full disk costs only the time to join the slice again
+        return facts, None
+
+
+def _on_kept(stored: Sequence[Spilled], function: Callable[[Any], Any], kept: Spilled | SliceJob) -> Any:
+    release_freed_memory()  # of this process's last slice
+    return function(kept.mapped() if isinstance(kept, Spilled) else _join(stored, kept)[1])

@@ -10,6 +10,7 @@ from commscope.result.schema.blame import (
     Postmortem,
     RuleName,
     Stragglers,
+    Tails,
     WhatIf,
 )
 from commscope.result.schema.diagnoses import (
@@ -31,6 +32,7 @@ from commscope.result.schema.diagnoses import (
 )
 from commscope.result.schema.document import SCHEMA_VERSION, Advice, Document, Explanation, Finding, RunInfo
 from commscope.result.schema.logs import EnqueueSkew, Hang, HangStack, HangWait, LateRank
+from commscope.result.schema.phases import OutsideSteps, Phase
 from commscope.result.schema.record import Distribution, Record
 from commscope.result.schema.sites import IdleSpan, OverlapCost, ReasonName, Site, WhyExposed, WhyIdle
 from commscope.result.schema.totals import Clock, GroupOp, Op, Rank, Step, StepTraffic, Summary, Times, Traffic
@@ -62,8 +64,10 @@ __all__ = [
     "LateRank",
     "LinkRate",
     "Op",
+    "OutsideSteps",
     "OverlapCost",
     "Pattern",
+    "Phase",
     "Postmortem",
     "Prefill",
     "Rank",
@@ -83,6 +87,7 @@ __all__ = [
     "StepTraffic",
     "Stragglers",
     "Summary",
+    "Tails",
     "Times",
     "Topology",
     "Traffic",

@@ -36,13 +36,17 @@ class Culprit(Record, frozen=True, kw_only=True):
     evidence: list[Evidence] = []
 
 
-class Stragglers(Record, frozen=True, kw_only=True):
-    matched: int = 0
-    unmatched: int = 0
+class Tails(Record, frozen=True, kw_only=True):
     delay_ns: Distribution = Distribution()
     tail_ratio: float | None = None
     tail_n: int = 0
     tail_max: float | None = None
+
+
+class Stragglers(Tails, frozen=True, kw_only=True):
+    matched: int = 0
+    unmatched: int = 0
+    in_steps: Tails | None = None  # without start skew and calls outside the steps, if there are any
     pattern: Pattern | None = None
     slowdown: float | None = None
     replay_error: float | None = None
@@ -50,12 +54,19 @@ class Stragglers(Record, frozen=True, kw_only=True):
     culprits: list[Culprit] = []
     shared: str | None = None  # a host or pipeline stage that the culprits have in common
 
+    @property
+    def tails(self) -> Tails:
+        """Those that are shown and judged."""
+        return self.in_steps or self
+
 
 class WhatIf(Record, frozen=True, kw_only=True):
     scenario: str  # as --what-if spells it
     description: str
-    saving_ns: int | None
+    saving_ns: int | None  # over the capture
     saving_fraction: float | None
+    step_saving_ns: int | None = None  # in the mean step of the first phase
+    steps: list[int | None] = []  # that hold the saving, if those are only a few
     caveat: str | None = None
 
 
@@ -82,6 +93,8 @@ class Excess(Record, frozen=True, kw_only=True):
 class Postmortem(Record, frozen=True, kw_only=True):
     step: int | None
     step_index: int
+    began_at: str | None = None
+    phase: str | None = None
     slow: bool
     verdict: str
     duration_ns: int

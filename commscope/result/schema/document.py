@@ -8,9 +8,10 @@ from commscope.model.notes import Note
 from commscope.result.schema.blame import Postmortem, Stragglers, WhatIf
 from commscope.result.schema.diagnoses import Copies, Efficiency, Experts, Serving, Topology
 from commscope.result.schema.logs import EnqueueSkew, Hang
+from commscope.result.schema.phases import OutsideSteps, Phase
 from commscope.result.schema.record import Record
 from commscope.result.schema.sites import OverlapCost, Site, WhyExposed, WhyIdle
-from commscope.result.schema.totals import Clock, GroupOp, Op, Rank, Step, StepTraffic, Summary
+from commscope.result.schema.totals import Clock, GroupOp, Op, Rank, Step, StepTraffic, Summary, Times
 
 SCHEMA_VERSION = 1
 
@@ -18,7 +19,9 @@ SCHEMA_VERSION = 1
 class Finding(Record, frozen=True, kw_only=True):
     code: str
     message: str
-    cost_ns: int | None
+    cost_ns: int | None  # over the capture
+    step_cost_ns: int | None = None  # in the mean step of its phase; None if it is of a few steps, or of none
+    phase: str | None = None
     next_step: str = ""
     sites: list[str] = []  # the labels of those that it names
 
@@ -30,7 +33,8 @@ class Advice(Record, frozen=True, kw_only=True):
     framework: str | None = None
     setting: str | None = None  # its bare name
     message: str
-    step_saving_ns: int | None = None
+    step_saving_ns: int | None = None  # in the mean step of its phase
+    phase: str | None = None
     caveat: str | None = None
     change: str = ""  # what to do, with the setting as one would type it
     evidence: str = ""
@@ -54,6 +58,8 @@ class Document(Record, frozen=True, kw_only=True):
     verdict: str = ""
     run: RunInfo = RunInfo()
     summary: Summary
+    phases: list[Phase] = []
+    outside_steps: OutsideSteps = OutsideSteps()
     findings: list[Finding] = []
     advice: list[Advice] = []
     why_exposed: WhyExposed | None = None
@@ -77,6 +83,16 @@ class Document(Record, frozen=True, kw_only=True):
     enqueue_skew: EnqueueSkew | None = None
     hang: Hang | None = None
     notes: list[Note] = []
+
+    @property
+    def lead(self) -> Phase:
+        """The first phase. Where no step was timed, the whole run's totals stand for it."""
+        times = {name: getattr(self.summary, name) for name in Times.__struct_fields__}
+        whole = Phase(**times, duration_ns=self.summary.window_ns, why_exposed=self.why_exposed, why_idle=self.why_idle)
+        return next(iter(self.phases), None) or structs.replace(whole, ops=list(self.ops), sites=self.sites)
+
+    def phase_named(self, name: str | None) -> Phase:
+        return next((phase for phase in self.phases if phase.phase == name), self.lead)
 
 
 class Explanation(Postmortem, frozen=True, kw_only=True):

@@ -30,7 +30,7 @@ class Site(WhyExposed, frozen=True, kw_only=True):
     comm_ns: int | None = None
     exposed_comm_ns: int | None = None
     exposed_wait_ns: int | None = None
-    step_exposed_ns: int | None = None  # in the mean step, or with no markers in all; without the profilers' start skew
+    step_exposed_ns: int | None = None  # in the mean step of the first phase
     step_wait_ns: int | None = None  # the part of that which is waiting for peers
     call: int | None = None  # which of the `calls` under its path, from 1, where that tells sites apart
     calls: int | None = None

@@ -1,7 +1,5 @@
 """The times of the job, its ranks and its steps, and its communication by operation and group."""
 
-from typing import Literal
-
 from commscope.result.schema.record import Record
 
 
@@ -38,7 +36,10 @@ class Step(Times, frozen=True, kw_only=True):
     step: int | None
     duration_ns: int | None = None
     ranks: int = 0
-    phase: Literal["prefill", "decode"] | None = None
+    began_at: str | None = None  # on the lowest rank that has it, as RFC 3339 in UTC
+    phase: str | None = None
+    kind: int = 0  # tells apart a phase's steps that differ by design. The fewest calls come first
+    weight: float = 0  # its share of its phase's mean step
     slow: bool = False
     culprit: int | None = None
     start_skew_ns: int | None = None
@@ -79,6 +80,7 @@ class StepTraffic(Traffic, frozen=True, kw_only=True):
 
     step_index: int  # into `steps`
     group: str | None
+    start_skew_ns: int = 0  # of its waits
 
 
 class Clock(Record, frozen=True, kw_only=True):

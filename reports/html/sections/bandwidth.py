@@ -10,7 +10,6 @@ from commscope.reports.html.components import caveats, charts, tables
 from commscope.reports.html.components.palette import SERIES
 from commscope.reports.html.components.parts import Chart, Section, Swatch, Table, section, sentences
 from commscope.result import units
-from commscope.result.per_step import PerStep
 from commscope.result.schema import BandwidthFit, Document, ReferenceCurve, Topology
 
 _MOST_POINTS = 64  # one for each power of two; a stored result may state any number
@@ -131,7 +130,7 @@ def _size_chart(fits: Sequence[BandwidthFit], references: Sequence[ReferenceCurv
 
 
 def _reference_table(document: Document, topology: Topology) -> Table | None:
-    gaps, pace = {gap.op: gap for gap in topology.reference_gaps}, PerStep.of(document, "window_ns")
+    gaps = {gap.op: gap for gap in topology.reference_gaps}
     rows = [(op, gaps.get(op.op)) for op in document.ops if op.reference_gb_s]
     caption = sentences(
         f"At the run's own sizes, from {', '.join(dict.fromkeys(curve.name for curve in topology.references))}.",
@@ -145,9 +144,7 @@ def _reference_table(document: Document, topology: Topology) -> Table | None:
         tables.rate("This run", lambda row: row[1] and row[1].busbw_gb_s),
         tables.rate("Benchmark", lambda row: (row[1] or row[0]).reference_gb_s),
         tables.share("Reached", lambda row: row[1] and row[1].busbw_gb_s / row[1].reference_gb_s),
-        tables.time(
-            f"Extra time{', a step' * bool(pace.steps)}", lambda row: row[1] and pace.ns(row[1].lost_ns), "plain"
-        ),
+        tables.time("Extra time in all", lambda row: row[1] and row[1].lost_ns, "plain"),
         caption=caption,
     )
 

@@ -201,11 +201,13 @@ def _step_table(document: Document) -> Table | None:
         "Steps as a table",
         _outliers_first(document.steps, _step_outliers(document)),
         tables.number("Step", "step"),
+        tables.words("Began (UTC)", lambda step: step.began_at and step.began_at[11:-1]),
         tables.words("Phase", "phase"),
         tables.words("Slow", lambda step: "slow" if step.slow else None),
         tables.number("Culprit", "culprit"),
         tables.time("Duration", "duration_ns", "plain"),
         *_BUCKET_COLUMNS,
+        tables.time("Start skew in these", lambda step: step.start_skew_ns or None),
         kept="the outliers, then the earliest",
         folded=True,
     )

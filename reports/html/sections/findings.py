@@ -9,6 +9,7 @@ from commscope.reports.html.components.timeline import link_to
 from commscope.reports.html.sections import idle, steps, stragglers
 from commscope.reports.html.sections.sites import SiteTree
 from commscope.result import units
+from commscope.result.phrases import per, step_share
 from commscope.result.schema import Advice, Culprit, Document, Finding
 from commscope.result.timelines import ExposedCollective, Spot, View
 
@@ -73,7 +74,10 @@ class Evidence:
         if finding.code == FindingCode.HANG:
             return [Link("The most exposed call", link_to(call.spot)) for call in self.most_exposed[:1]]
         if finding.code == FindingCode.PIPELINE_BUBBLE:
-            waits = sorted((s for s in document.sites if s.role == "pp"), key=lambda site: -(site.step_wait_ns or 0))
+            waits = sorted(
+                (s for s in document.phase_named(finding.phase).sites if s.role == "pp"),
+                key=lambda site: -(site.exposed_wait_ns or 0),
+            )
             return self.of_sites([site.label for site in waits[:1]])
         if finding.code == FindingCode.SLOW_STEP:
             panels = steps.panel_ids(document)
@@ -103,15 +107,16 @@ class Evidence:
 
 def finding_list(evidence: Evidence) -> Findings | None:
     document = evidence.document
-    window_ns = (document.summary.window_ns or 0) - (document.summary.start_skew_ns or 0)
 
     def claim(finding: Finding) -> Claim:
-        cost = "" if finding.cost_ns is None else units.duration(finding.cost_ns)
-        share = units.percent(finding.cost_ns / window_ns) if finding.cost_ns is not None and window_ns > 0 else ""
+        cost, unit = ("", "") if finding.cost_ns is None else (units.duration(finding.cost_ns), "in all")
+        if finding.step_cost_ns is not None:
+            step = document.phase_named(finding.phase)
+            cost, unit = step_share(step, finding.step_cost_ns), f"of {step.unit or 'the time'}"
         # A hang is both the verdict and a finding, and is said once.
         message = "" if finding.message == document.verdict and finding.next_step else finding.message
         next_step = [f"Next: {finding.next_step}"] * bool(finding.next_step)
-        return Claim(share or cost, "of the time" * bool(share), message, next_step, evidence.of_finding(finding))
+        return Claim(cost, unit, message, next_step, evidence.of_finding(finding))
 
     claims = [claim(finding) for finding in document.findings[:_MOST_FINDINGS]]
     if rest := len(document.findings) - len(claims):
@@ -125,7 +130,6 @@ def advice_list(evidence: Evidence) -> Findings | None:
         # A finding has a next step of its own, which this would seem to deny.
         is_judged = document.summary.exposed_comm_ns is not None and not document.findings
         return Findings(_ADVICE_TITLE, [Claim("", "", "No setting was found worth changing.")]) if is_judged else None
-    has_steps = any(step.step is not None for step in document.steps)
 
     def claim(advice: Advice) -> Claim:
         saving = advice.step_saving_ns
@@ -137,7 +141,7 @@ def advice_list(evidence: Evidence) -> Findings | None:
         unlisted = Finding(code=advice.finding or "", message="", cost_ns=None)
         answered = next((finding for finding in document.findings if finding.code == advice.finding), unlisted)
         links = evidence.of_sites(advice.sites) or evidence.of_finding(answered)
-        unit = "" if saving is None else "saved a step" if has_steps else "saved"
+        unit = "" if saving is None else f"saved{per(document.phase_named(advice.phase))}"
         lines = [f"{label}: {text}" for label, text in remarks.items() if text]
         return Claim(cost, unit, advice.change or advice.message, lines, links)
 

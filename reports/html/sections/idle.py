@@ -22,8 +22,8 @@ from commscope.reports.html.components.parts import (
 )
 from commscope.reports.html.components.timeline import link_to, view_name, view_title
 from commscope.result import units
-from commscope.result.per_step import PerStep
-from commscope.result.schema import Document, WhyIdle
+from commscope.result.phrases import per, with_share
+from commscope.result.schema import Document, Phase, WhyIdle
 from commscope.result.timelines import IdleNode, View
 
 _WORTH_A_TREE = 0.01  # of a step; every device idles a little between its kernels
@@ -60,29 +60,27 @@ def tree_id(view: int) -> str:
 
 
 def idle_section(document: Document, views: Sequence[View]) -> Section | None:
-    why, shown = document.why_idle, views_with_trees(document, views)
+    why, shown = document.lead.why_idle, views_with_trees(document, views)
     has_finding = any(finding.code in (FindingCode.IDLE, FindingCode.QUEUED_WORK) for finding in document.findings)
     if why is None or not (shown or (has_finding and why.spans)):
         return None
-    pace = PerStep.of(document, "idle_ns")
     panels = [Panel(tree_id(at), view_title(document, views[at]), [_tree(document, views[at])]) for at in shown]
     return section(
         "idle",
         "What the host did while the device idled",
-        Text(_account(why, PerStep(pace.steps, None) if document.hang else pace, len(document.ranks))),
+        Text(_account(why, document.lead, len(document.ranks))),
         Tabs("Step", panels) if panels else None,
-        _span_table(why, pace, folded=bool(panels)),
+        _span_table(why, document.lead, folded=bool(panels)),
         short_title="Idling",
     )
 
 
-def _account(why: WhyIdle, pace: PerStep, ranks: int) -> str:
-    """With no window in `pace`, it gives no share: one of a window that ends in a hang would mislead."""
+def _account(why: WhyIdle, step: Phase, ranks: int) -> str:
     parts = {"waiting for its host": why.host_ns, "with work queued": why.queued_ns}
     parts["for an unknown reason, since the next work has no launch event"] = why.unknown_ns
     total = sum(parts.values())
-    listed = ", ".join(f"{pace.bare(ns)} {words}" for words, ns in parts.items() if ns > _LEAST_SPAN * total)
-    return f"Over the whole run, the {'mean ' * (ranks > 1)}device is idle for {pace.share(total)}: {listed}."
+    listed = ", ".join(f"{units.duration(ns)} {words}" for words, ns in parts.items() if ns > _LEAST_SPAN * total)
+    return f"The {'mean ' * (ranks > 1)}device is idle for {with_share(step, total)}: {listed}."
 
 
 def _passes_on(node: IdleNode) -> bool:
@@ -129,7 +127,7 @@ def _tree(document: Document, view: View) -> Tree:
     root = {"name": f"Idle in {view_name(document, view)}", "ns": total, "colour": "unknown", "children": reasons}
     root["facts"] = [("Idle", units.duration(total))]
     # The box that is described first: the costliest of those that the findings name, or else of all.
-    named = {clean(span.name, LONGEST_NAME) for span in document.why_idle.causes} if document.why_idle else set()
+    named = {clean(span.name, LONGEST_NAME) for span in why.causes} if (why := document.lead.why_idle) else set()
     first, _ = max(_paths(reasons[0], [0]), key=lambda item: (item[1]["name"] in named, item[1]["ns"]))
     top = [0] if reasons[0]["ns"] > total / 2 else []
     caption = sentences(
@@ -141,15 +139,15 @@ def _tree(document: Document, view: View) -> Tree:
     return Tree("", {"root": root, "first": first, "top": top, "example": "A long gap under it."}, caption, legend)
 
 
-def _span_table(why: WhyIdle, pace: PerStep, folded: bool) -> Table | None:
-    each = ", a step" if pace.steps else ""
+def _span_table(why: WhyIdle, step: Phase, folded: bool) -> Table | None:
+    each = per(step) and f",{per(step)}"
     return tables.table(
-        "Host spans over the whole run",
+        "Host spans",
         [span for span in why.spans if span.idle_ns >= _LEAST_SPAN * why.host_ns],
         tables.words("Span", "name"),
         tables.words("Kind", lambda span: SPAN_KINDS[span.kind].lower()),
-        tables.time(f"Idle in it alone{each}", lambda span: pace.ns(span.self_ns), "plain"),
-        tables.time("With what it calls", lambda span: pace.ns(span.idle_ns)),
+        tables.time(f"Idle in it alone{each}", "self_ns", "plain"),
+        tables.time("With what it calls", "idle_ns"),
         tables.words("Within", "within"),
         tables.source(),
         by="self_ns",

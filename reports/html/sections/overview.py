@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from commscope.model.codes import Concern, FindingCode
 from commscope.reports.html.components import caveats, tables
-from commscope.reports.html.components.parts import Figure, Figures, sentences
+from commscope.reports.html.components.parts import Figure, Figures, Text, sentences
 from commscope.reports.html.sections import logs
 from commscope.result import units
-from commscope.result.per_step import PerStep
-from commscope.result.schema import Document
+from commscope.result.mean_step import own_figure
+from commscope.result.phrases import no_step_phrases, per, phase_phrase, step_share
+from commscope.result.schema import Document, Phase
 
 _DEVICES_SHOWN = 3  # enough to show that a run mixes models
 
@@ -48,55 +49,63 @@ def headline(document: Document) -> Figures:
 
 def leading_concern(document: Document) -> Concern:
     """Copies or idling, where that is the first finding and takes more time than exposed communication does."""
-    summary, first = document.summary, next(iter(document.findings), None)
+    step, first = document.lead, next(iter(document.findings), None)
     concern = next((code.concern for code in FindingCode if first and code == first.code), None)
-    times = {Concern.COPIES: summary.exposed_copy_ns, Concern.IDLE: summary.idle_ns}
-    exposed_ns = (summary.exposed_comm_ns or 0) - (summary.start_skew_ns or 0)
-    return concern if concern in times and (times[concern] or 0) > exposed_ns else Concern.EXPOSURE
+    times = {Concern.COPIES: step.exposed_copy_ns, Concern.IDLE: step.idle_ns}
+    return concern if concern in times and (times[concern] or 0) > (step.exposed_comm_ns or 0) else Concern.EXPOSURE
 
 
-def _share_figure(label: str, ns: int, pace: PerStep, remark: str = "") -> Figure:
-    amount = pace.time(ns) if pace.steps else f"{units.duration(ns)} of {units.duration(pace.window_ns)}"
-    return Figure(label, units.percent(ns / (pace.window_ns or 1)), sentences(f"{amount}.", remark))
+def _share_figure(label: str, ns: int, step: Phase, remark: str = "") -> Figure:
+    amount = units.duration(ns) + (per(step) or f" of {units.duration(step.duration_ns)}")
+    return Figure(label, step_share(step, ns), sentences(f"{amount}.", remark))
 
 
 def _larger_cost(document: Document) -> Figure | None:
-    summary, why, concern = document.summary, document.why_idle, leading_concern(document)
+    step, why, concern = document.lead, document.lead.why_idle, leading_concern(document)
     if concern == Concern.COPIES:
-        pace = PerStep.of(document, "exposed_copy_ns")
-        return _share_figure("Exposed copies", summary.exposed_copy_ns or 0, pace, "Only a copy is running then.")
+        return _share_figure("Exposed copies", step.exposed_copy_ns or 0, step, "Only a copy is running then.")
     if concern != Concern.IDLE or why is None:
         return None
     idling = {"Waiting for the host": why.host_ns, "Idle with work queued": why.queued_ns, "Idle": why.unknown_ns}
     label = max(idling, key=idling.__getitem__)
-    return _share_figure(label, idling[label], PerStep.of(document, "idle_ns"), "Nothing runs on the device then.")
+    return _share_figure(label, idling[label], step, "Nothing runs on the device then.")
 
 
 def _exposed(document: Document) -> Figure:
-    """As in the verdict, without the wait that comes from profilers starting at different times."""
-    summary, label = document.summary, "Exposed communication"
-    if summary.exposed_fraction is None:
+    step, label = document.lead, "Exposed communication"
+    if step.exposed_fraction is None:
         figure = Figure(label, units.UNKNOWN, "The input does not show what the devices ran.")
     else:
-        exposed_ns = (summary.exposed_comm_ns or 0) - (summary.start_skew_ns or 0)
-        pace, remark = PerStep.of(document), "Well-tuned jobs stay under 15%." if summary.comm_ns else ""
-        if document.hang:  # it may lie outside the steps, and is nothing to tune
-            pace, remark = PerStep(None, pace.window_ns), "That includes any of the hang that was traced."
-        figure = _share_figure(label, exposed_ns, pace, remark)
+        remark = "The job hung, so this is nothing to tune." * bool(document.hang)
+        figure = _share_figure(label, step.exposed_comm_ns or 0, step, remark)
     return replace(figure, notes=caveats.notes_on(document, Concern.EXPOSURE))
 
 
 def _overlap(document: Document) -> Figure:
-    summary = document.summary
-    if summary.overlap_fraction is not None:
-        detail = f"of {units.duration(summary.comm_ns)} of communication is hidden behind compute."
+    step = document.lead
+    if step.overlap_fraction is not None:
+        detail = f"of {units.duration(step.comm_ns)} of communication{per(step)} is hidden behind compute."
     else:
-        detail = "No communication was recorded." if summary.comm_ns == 0 else "It needs the devices' timelines."
-    return Figure("Overlap", units.percent(summary.overlap_fraction), detail)
+        detail = (
+            f"There is no communication{per(step) and ' in'}{per(step)}."
+            if step.comm_ns == 0
+            else "It needs the devices' timelines."
+        )
+    return Figure("Overlap", units.percent(step.overlap_fraction), detail)
+
+
+def other_time(document: Document) -> Text | None:
+    """What the figures of the leading phase leave out."""
+    others = [
+        f"{phase_phrase(step)}, {step_share(step, step.exposed_comm_ns or 0)} exposed" for step in document.phases[1:]
+    ]
+    parts = {"Other phases": others, "In no step": no_step_phrases(document)}
+    said = sentences(*(f"{label}: {'; '.join(own)}." for label, own in parts.items() if own))
+    return Text(said) if said else None
 
 
 def _straggler_p99(document: Document) -> Figure:
-    delay = document.stragglers.delay_ns
+    delay = document.stragglers.tails.delay_ns
     if delay.n:
         detail = tables.spread(delay)
     elif len(document.ranks) < 2:
@@ -108,16 +117,22 @@ def _straggler_p99(document: Document) -> Figure:
 
 def _step_time(document: Document) -> Figure:
     steps, notes = document.steps, caveats.warnings_on(document, Concern.STEPS)
-    if all(step.step is None for step in steps):
-        window_ns = document.summary.window_ns
-        detail = f"No steps are marked. The capture lasts {units.duration(window_ns)}." if window_ns else ""
-        return Figure("Step time", units.UNKNOWN, detail or "No steps were timed.", notes)
+    step = document.lead
+    if not step.unit:
+        lasts = f"The capture lasts {units.duration(step.window_ns)}." if step.window_ns else ""
+        is_marked = any(own.step is not None for own in steps)
+        return Figure(
+            "Step time",
+            units.UNKNOWN,
+            sentences("No steps were timed." if is_marked or not lasts else "No steps are marked.", lasts),
+            notes,
+        )
     detail = "The only step recorded."
     if len(steps) > 1:
-        slow = sum(step.slow for step in steps)
-        longest_ns = tables.largest(steps, "duration_ns", 1)[0].duration_ns
-        detail = f"Median of {len(steps):,}, longest {units.duration(longest_ns)}."
-        if document.serving and len(phases := document.serving.phases) > 1:
-            detail += f" Mean {', '.join(f'{row.phase} {units.duration(row.duration_ns)}' for row in phases)}."
-        detail += f" {units.plural(slow, 'slow step')}." if slow else ""
-    return Figure("Step time", units.duration(document.summary.step_ns), detail, notes)
+        own, slow = [row for row in steps if row.phase == step.phase], sum(row.slow for row in steps)
+        longest_ns = max(own_figure(row, "duration_ns") or 0 for row in own)
+        detail = f"Mean of {step.steps:,}, longest {units.duration(longest_ns)}." if step.steps > 1 else "The only one."
+        detail = sentences(
+            f"Of {step.unit}." * (len(document.phases) > 1), detail, f"{units.plural(slow, 'slow step')}." * bool(slow)
+        )
+    return Figure("Step time", units.duration(step.duration_ns), detail, notes)

@@ -23,13 +23,12 @@ from commscope.reports.html.components.parts import (
 )
 from commscope.reports.html.components.timeline import link_to
 from commscope.result import units
-from commscope.result.per_step import PerStep
-from commscope.result.phrases import REASON_PHRASES
-from commscope.result.schema import Document, Site
+from commscope.result.phrases import REASON_PHRASES, per
+from commscope.result.schema import Document, Phase, Site
 from commscope.result.site_families import Family, family_label, site_families, within_family
 from commscope.result.timelines import Spot
 
-_LEAST_SHARE = 0.005  # of a box's time, for a reason to be named; and of all exposed time, to mention the rest
+_LEAST_SHARE = 0.005  # of a box's time, for a reason to be named
 _DEEPEST_PATH = 6  # modules; the innermost say the most
 _OPEN_ROWS = 12  # a longer table starts folded, since the tree has it all
 
@@ -44,7 +43,7 @@ class _Node:
 
     @property
     def ns(self) -> int:
-        return sum(site.step_exposed_ns or 0 for site in self.sites)
+        return sum(site.exposed_comm_ns or 0 for site in self.sites)
 
     def child(self, key: str, name: str, sites: Sequence[Site]) -> _Node:
         """Where several names have one key, the key is shown."""
@@ -71,7 +70,7 @@ class SiteTree:
 
     @cached_property
     def root(self) -> _Node:
-        exposed = [site for site in self.document.sites if (site.step_exposed_ns or 0) > 0]
+        exposed = [site for site in self.document.lead.sites if (site.exposed_comm_ns or 0) > 0]
         root = _Node("All exposed communication", exposed)
         for family in site_families(exposed):
             first = family.sites[0]
@@ -112,29 +111,24 @@ def _own_words(family: Family) -> str:
 
 
 def site_section(tree: SiteTree) -> Section | None:
-    document, pace = tree.document, PerStep.of(tree.document)
-    if not any(site.comm_ns for site in document.sites) or document.summary.exposed_comm_ns is None:
+    step = tree.document.lead
+    if not any(site.comm_ns for site in step.sites) or step.exposed_comm_ns is None:
         return None
-    drawn = _tree(tree, pace)
-    table = _site_table(tree, pace, drawn is not None)
+    drawn = _tree(tree, step)
+    table = _site_table(tree, step, drawn is not None)
     return section("sites", "Where communication is exposed", drawn, table, short_title="Sites")
 
 
 def _reasons(sites: Sequence[Site]) -> dict[str, float]:
     """The share of each, the largest first."""
-    times = {
-        reason: sum(
-            (getattr(s, f"{reason}_ns") or 0) * (s.step_exposed_ns or 0) / (s.exposed_comm_ns or 1) for s in sites
-        )
-        for reason in REASONS
-    }
+    times = {reason: sum(getattr(site, f"{reason}_ns") or 0 for site in sites) for reason in REASONS}
     total = sum(times.values()) or 1
     shares = {reason: ns / total for reason, ns in sorted(times.items(), key=lambda item: -item[1])}
     return {reason: share for reason, share in shares.items() if share >= _LEAST_SHARE} or {"unknown": 1}
 
 
-def _tree(tree: SiteTree, pace: PerStep) -> Tree | None:
-    root, summary = tree.root, tree.document.summary
+def _tree(tree: SiteTree, step: Phase) -> Tree | None:
+    root = tree.root
     if not root.sites:
         return None
     first, node = [], root
@@ -146,31 +140,26 @@ def _tree(tree: SiteTree, pace: PerStep) -> Tree | None:
         Swatch(reason, f"{REASONS[reason]}: {REASON_PHRASES[reason]}", f"{share:.0%}")
         for reason, share in _reasons(root.sites).items()
     ]
-    steps = sum(step.step is not None and bool(step.duration_ns) for step in tree.document.steps) or 1
-    outside = sum(site.exposed_comm_ns or 0 for site in tree.document.sites if not site.step_exposed_ns)
     caption = sentences(
-        f"Exposed time{' a step' * bool(pace.steps)}{', as a mean over ranks' * (len(tree.document.ranks) > 1)}.",
+        f"Exposed time{per(step)}{', as a mean over ranks' * (len(tree.document.ranks) > 1)}.",
         "Click a box to zoom to it, and one above it to go back.",
-        f"Left out: {units.duration(outside)} at sites outside the {units.plural(steps, 'step')}."
-        if outside > _LEAST_SHARE * (summary.exposed_comm_ns or 0)
-        else "",
     )
-    spec = {"root": _packed(tree, root, pace), "first": first, "top": [], "example": "A typical call."}
+    spec = {"root": _packed(tree, root, step), "first": first, "top": [], "example": "A typical call."}
     return Tree("", spec, caption, legend)
 
 
-def _packed(tree: SiteTree, node: _Node, pace: PerStep) -> dict[str, Any]:
-    sites = sorted(node.sites, key=lambda site: -(site.step_exposed_ns or 0))
-    family, reasons, each = Family(sites), _reasons(sites), " a step" if pace.steps else ""
+def _packed(tree: SiteTree, node: _Node, step: Phase) -> dict[str, Any]:
+    sites = sorted(node.sites, key=lambda site: -(site.exposed_comm_ns or 0))
+    family, reasons, each = Family(sites), _reasons(sites), per(step)
     calls = sum(site.count for site in sites)
     sized = all(site.bytes is not None for site in sites)
     sources = {site.source for site in sites}
     facts = {
         "Exposed": f"{units.duration(node.ns)}{each}, {units.percent(node.ns / tree.root.ns)} of all that is exposed",
-        "Waiting": sites[0].step_wait_ns is not None
-        and f"{units.duration(family.total('step_wait_ns'))} of that is waiting for peers",
+        "Waiting": sites[0].exposed_wait_ns is not None
+        and f"{units.duration(family.total('exposed_wait_ns'))} of that is waiting for peers",
         "Why": ", ".join(f"{REASON_PHRASES[reason]} ({share:.0%})" for reason, share in reasons.items()),
-        "Calls": f"{tables.whole_count(calls)} a rank in the capture"
+        "Calls": f"{tables.whole_count(calls)} a rank{each}"
         + (f", of {units.size(family.total('bytes') / calls)} on average" if sized and calls else ""),
         "Sites": len(sites) > 1 and f"{len(sites):,}; the most exposed is {sites[0].label}",
         "Source": len(sources) == 1 and sites[0].source,
@@ -185,24 +174,24 @@ def _packed(tree: SiteTree, node: _Node, pace: PerStep) -> dict[str, Any]:
         "facts": [(term, clean(text, 2 * LONGEST_NAME)) for term, text in facts.items() if text],
         "link": tree.call_of([sites[0].label]),
         "example": "A typical call of the most exposed site." if len(sites) > 1 else None,
-        "children": [_packed(tree, child, pace) for child in node.ordered()],
+        "children": [_packed(tree, child, step) for child in node.ordered()],
     }
 
 
-def _site_table(tree: SiteTree, pace: PerStep, has_tree: bool) -> Table | None:
-    sites, each = tree.document.sites, ", a step" if pace.steps else ""
+def _site_table(tree: SiteTree, step: Phase, has_tree: bool) -> Table | None:
+    sites, each = step.sites, per(step) and f",{per(step)}"
     return tables.table(
         "Sites as a table",
         sites,
         tables.words("Site", "label", lambda site: tree.call_of([site.label])),
-        tables.time(f"Exposed{each}", "step_exposed_ns", "exposed_comm"),
-        tables.time("Of that, waiting", "step_wait_ns"),
+        tables.time(f"Exposed{each}", "exposed_comm_ns", "exposed_comm"),
+        tables.time("Of that, waiting", "exposed_wait_ns"),
         tables.words("Why", lambda site: site.reason and REASONS[site.reason].lower()),
-        tables.count("Calls a rank", "count"),
+        tables.count(f"Calls a rank{each}", "count"),
         tables.size("Mean size", lambda site: site.bytes / site.count if site.bytes and site.count else None),
         tables.time("Mean duration", lambda site: site.comm_ns / site.count if site.comm_ns and site.count else None),
         tables.source(),
-        by="step_exposed_ns",
+        by="exposed_comm_ns",
         kept="the most exposed",
         caption="Click a site for one of its calls in the timeline." if tree.spots else "",
         folded=has_tree and len(sites) > _OPEN_ROWS,

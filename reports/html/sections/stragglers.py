@@ -38,7 +38,7 @@ def straggler_section(
         caveats.beside(document, Concern.DELAY),
         _culprit_table(stragglers.culprits),
         _culprit_evidence(stragglers.culprits[:_CULPRITS_WITH_EVIDENCE], link),
-        _delay_chart(stragglers.delay_ns, bins),
+        _delay_chart(stragglers.tails.delay_ns, bins),
     )
 
 

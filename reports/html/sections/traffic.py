@@ -6,8 +6,8 @@ from commscope.reports.html.components import caveats, tables
 from commscope.reports.html.components.parts import Figure, Figures, Section, Table, section, sentences
 from commscope.reports.html.components.timeline import link_to
 from commscope.result import units
-from commscope.result.per_step import PerStep
-from commscope.result.schema import Document, Stragglers
+from commscope.result.phrases import no_step_phrases, per, step_share
+from commscope.result.schema import Document, Tails, WhatIf
 from commscope.result.timelines import ExposedCollective
 
 _COLUMNS = (
@@ -27,6 +27,8 @@ def operation_section(document: Document, most_exposed: list[ExposedCollective])
         return None
     operation = tables.words("Operation", "op")
     means = "Totals over the capture" + (", as means over ranks." if len(document.ranks) > 1 else ".")
+    if document.summary.start_skew_ns or no_step_phrases(document):
+        means += " They hold the time that is in no step too."
     if len(document.ops) > 1 and document.summary.exposed_comm_ns:
         means += " Where two run at once, Exposed counts the time for each"
         means += "." if document.summary.exposed_wait_ns is None else "; waiting and transfer count it once."
@@ -35,7 +37,7 @@ def operation_section(document: Document, most_exposed: list[ExposedCollective])
     return section(
         "operations",
         "Operations",
-        _collective_table(most_exposed, document.stragglers),
+        _collective_table(most_exposed, document.stragglers.tails),
         tables.table("By operation", document.ops, operation, *_COLUMNS, caption=means),
         _group_table(document),
         caveats.partial_counts(document),
@@ -61,7 +63,7 @@ def _group_table(document: Document) -> Table | None:
     )
 
 
-def _collective_table(rows: list[ExposedCollective], stragglers: Stragglers) -> Table | None:
+def _collective_table(rows: list[ExposedCollective], stragglers: Tails) -> Table | None:
     return tables.table(
         "The most exposed collectives",
         rows,
@@ -81,7 +83,7 @@ def _collective_table(rows: list[ExposedCollective], stragglers: Stragglers) -> 
     )
 
 
-def _tail(stragglers: Stragglers) -> str:
+def _tail(stragglers: Tails) -> str:
     if stragglers.tail_ratio is None:
         return ""
     return (
@@ -92,8 +94,12 @@ def _tail(stragglers: Stragglers) -> str:
 
 
 def what_if_section(document: Document) -> Section | None:
-    error, pace = document.stragglers.replay_error, PerStep.of(document)
-    each = ", a step" if pace.steps else ""
+    error, step = document.stragglers.replay_error, document.lead
+
+    def in_step(row: WhatIf) -> int | None:
+        """What a few steps save is no saving of each."""
+        return None if row.steps and step.unit else row.step_saving_ns
+
     caption = "" if error is None else f"With no change, the replay is {units.percent(error)} off the recording. "
     return section(
         "what-if",
@@ -103,8 +109,10 @@ def what_if_section(document: Document) -> Section | None:
             document.what_if,
             tables.words("Change", "description"),
             tables.words("--what-if", "scenario"),
-            tables.time(f"Saving{each}", lambda row: row.saving_ns and pace.ns(row.saving_ns), "plain"),
-            tables.share("Share of the run", "saving_fraction"),
+            tables.Column(f"Saving{per(step) and ','}{per(step)}", in_step, units.duration, absent=""),
+            tables.words("Share", lambda row: None if (ns := in_step(row)) is None else step_share(step, ns)),
+            *[tables.time("In all", "saving_ns", "plain")] * bool(step.unit or not document.phases),
+            tables.words("Nearly all in step", lambda row: units.number_list(n for n in row.steps if n is not None)),
             tables.words("Caveat", "caveat"),
             caption=caption + "Savings overlap, so they do not add up.",
         ),

@@ -4,7 +4,8 @@ from commscope.model.codes import Concern, FindingCode
 from commscope.reports.html.components import caveats, tables
 from commscope.reports.html.components.parts import Figure, Figures, Section, section
 from commscope.result import units
-from commscope.result.schema import Copies, Document, Experts
+from commscope.result.phrases import step_share
+from commscope.result.schema import Copies, Document, Experts, Phase, Traffic
 
 _RUNS_OF_RANKS = 4  # as many as fit a figure
 _BASES = {"split_sizes": "by split sizes", "compute": "by compute between dispatch and combine", None: ""}
@@ -24,7 +25,7 @@ def expert_section(document: Document) -> Section | None:
     return section(
         "experts",
         "Experts",
-        _expert_figures(experts, fused=bool(document.summary.fused_ns)),
+        _expert_figures(experts, document.lead),
         caveats.beside(document, Concern.EXPERTS),
         tables.table(
             "All-to-all by phase",
@@ -32,25 +33,28 @@ def expert_section(document: Document) -> Section | None:
             tables.words("Phase", lambda phase: phase.phase or "other"),
             tables.time("Total time", "comm_ns"),
             tables.time("Exposed", "exposed_comm_ns", "exposed_comm"),
-            caption="Notify is mostly waiting." if any(phase.phase == "notify" for phase in experts.phases) else "",
+            caption="Totals over the capture."
+            + " Notify is mostly waiting." * any(phase.phase == "notify" for phase in experts.phases),
         ),
     )
 
 
-def _expert_figures(experts: Experts, fused: bool) -> Figures:
+def _expert_figures(experts: Experts, step: Phase) -> Figures:
+    own = next((op for op in step.ops if op.op == "all_to_all"), Traffic(op="", count=0, comm_ns=0, exposed_comm_ns=0))
+    took, exposed = (units.UNKNOWN if ns is None else step_share(step, ns) for ns in (own.comm_ns, own.exposed_comm_ns))
     imbalance = "It needs split sizes, or the traces of a group's other ranks."
     if experts.imbalance is not None:
         imbalance = f"The hottest rank over its group's mean {_BASES[experts.imbalance_basis]}".strip() + "."
     figures = [
-        Figure("All-to-all", units.percent(experts.share), "of the time, hidden or not."),
-        Figure("Exposed all-to-all", units.percent(experts.exposed_share), "Untuned jobs often exceed 30%."),
+        Figure("All-to-all", took, f"of {step.unit or 'the time'}, hidden or not."),
+        Figure("Exposed all-to-all", exposed, "Untuned jobs often exceed 30%."),
         Figure("Load imbalance", tables.times(experts.imbalance), imbalance),
     ]
     if experts.hot_ranks:
-        cost = f"They cost {units.duration(experts.imbalance_cost_ns)}." if experts.imbalance_cost_ns else ""
+        cost = f"They cost {units.duration(experts.imbalance_cost_ns)} in all." if experts.imbalance_cost_ns else ""
         figures.append(Figure("Hot ranks", units.number_list(experts.hot_ranks, _RUNS_OF_RANKS), cost))
-    if fused and experts.most_exposed_ns is not None:
-        detail = "If fused kernels did nothing but communicate."
+    if step.fused_ns and experts.most_exposed_ns is not None:
+        detail = "In all, if fused kernels did nothing but communicate."
         figures.append(Figure("Exposed at most", units.duration(experts.most_exposed_ns), detail))
     return Figures(figures)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from commscope.analysis.findings.ranking import findings
-from commscope.result.schema import Advice, Document, Hang, Site, Summary
+from commscope.analysis.findings.ranking import hang_finding, with_advice
+from commscope.result.schema import Advice, Document, Finding, Hang, Summary
 from tests.lockstep import lockstep
 from tests.timelines import US, analyze_rows, host
 
@@ -15,19 +15,14 @@ from tests.timelines import US, analyze_rows, host
     ],
 )
 def test_a_hangs_finding_gives_the_hangs_own_next_step(own, suspects, expected):
-    hang = Hang(suspects=suspects, message="It hung.", next_step=own)
-    (finding,) = findings(Document(summary=Summary(), hang=hang))
+    finding = hang_finding(Hang(suspects=suspects, message="It hung.", next_step=own))
     assert (finding.code, finding.next_step) == ("hang", expected)
 
 
 @pytest.mark.parametrize(("answers", "is_offered"), [("idle", True), ("pipeline_bubble", False)])
 def test_exposure_is_offered_what_sets_the_pace_but_no_cure_for_bubbles(answers, is_offered):
-    document = Document(
-        summary=Summary(window_ns=100, exposed_comm_ns=50),
-        sites=[Site(label="all_reduce", op="all_reduce", exposed_comm_ns=50, step_exposed_ns=50)],
-        advice=[Advice(message="", change="Turn the knob", finding=answers)],
-    )
-    (finding,) = findings(document)
+    document = Document(summary=Summary(), advice=[Advice(message="", change="Turn the knob", finding=answers)])
+    finding = with_advice(document, Finding(code="exposed_comm", message="", cost_ns=50, step_cost_ns=50))
     assert finding.next_step.startswith("Turn the knob") == is_offered
 
 

@@ -9,7 +9,6 @@ from functools import cache, partial
 import numpy as np
 
 from commscope.analysis.detail.calls import describe_calls
-from commscope.analysis.detail.postmortem import WAITED_SHARE
 from commscope.analysis.detail.timelines.bars import call_bars, host_bars, work_bars
 from commscope.analysis.detail.timelines.idle_stacks import IdleView, idle_tree
 from commscope.analysis.detail.timelines.plan import Plan, Target
@@ -25,6 +24,7 @@ from commscope.analysis.detail.timelines.thinning import (
     touching,
 )
 from commscope.analysis.detail.timelines.windows import Windows
+from commscope.analysis.detail.wait_chain import WAITED_SHARE
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import optional
 from commscope.analysis.metrics.sites import Sites

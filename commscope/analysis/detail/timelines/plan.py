@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.detail.calls import main_reasons, most_exposed_calls, own_exposed_ns
 from commscope.analysis.detail.evidence import Detail
-from commscope.analysis.detail.postmortem import Draft
 from commscope.analysis.detail.timelines.windows import Windows, call_windows, step_windows
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.metrics.sites import MOST_SITES, Sites
@@ -65,14 +64,22 @@ class Plan:
 
 
 def plan_timelines(
-    job: MatchedJob, sites: Sites, times: StepTimes, drafts: Sequence[Draft], culprits: Sequence[Delays]
+    job: MatchedJob,
+    sites: Sites,
+    times: StepTimes,
+    is_here: Array,
+    chains: Mapping[int, list[int]],
+    culprits: Sequence[Delays],
 ) -> Plan:
-    """`culprits` has the delays of each, over the run or in one step, the most telling first."""
+    """`chains` has the collectives of each explained step's chain of waits, and `is_here` the steps that can be drawn.
+
+    `culprits` has the delays of each, over the run or in one step, the most telling first.
+    """
     plan = Plan(origins=[int(delays.origin[0]) for delays in culprits if delays.origin[0] >= 0][:_MOST_ORIGINS])
-    ranks = _choose_ranks(job, plan.origins, [collective for draft in drafts for collective in draft.collectives])
-    roles = _choose_steps(job.run.joined_steps, times, drafts, culprits)
+    ranks = _choose_ranks(job, plan.origins, [collective for chain in chains.values() for collective in chain])
+    roles = _choose_steps(np.append(is_here, False), times, list(chains), culprits)
     windows = {step: own for step in roles if len(own := step_windows(job, ranks, step))}
-    chains, steps = {draft.postmortem.step_index: draft.collectives for draft in drafts}, list(windows)
+    steps = list(windows)
     calls = iter(Windows.concat([*windows.values()]).rows_of(job.run.tables.comms) if windows else ())
     for step, own in windows.items():
         typical = int(times.typical[step])
@@ -98,17 +105,17 @@ def _choose_ranks(job: MatchedJob, origins: list[int], collectives: list[int]) -
 
 
 def _choose_steps(
-    joined: Array, times: StepTimes, drafts: Sequence[Draft], culprits: Sequence[Delays]
+    is_here: Array, times: StepTimes, explained: Sequence[int], culprits: Sequence[Delays]
 ) -> dict[int, Role]:
-    roles: dict[int, Role] = {draft.postmortem.step_index: "explained" for draft in drafts}
+    roles: dict[int, Role] = dict.fromkeys(explained, "explained")
     if not roles:
         return roles
     commonest = int(np.bincount(times.typical + 1).argmax()) - 1
-    typical = [step for step in dict.fromkeys([*times.typical[list(roles)].tolist(), commonest]) if joined[step]]
+    typical = [step for step in dict.fromkeys([*times.typical[list(roles)].tolist(), commonest]) if is_here[step]]
     for step in typical[:_MOST_TYPICAL]:
         roles.setdefault(step, "typical")
     for delays in culprits:
-        own = delays.take(delays.step_index >= 0)
+        own = delays.take(is_here[delays.step_index])
         if len(own) and not np.isin(own.step_index, list(roles)).any():
             roles[int(sum_by(own.step_index, own.cost_ns, len(times.typical)).argmax())] = "culprit"
     return roles

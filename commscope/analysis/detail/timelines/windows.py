@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commscope.analysis.detail.evidence import rank_step_bounds
+from commscope.analysis.detail.evidence import StepSpans
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.columns import Columns
@@ -41,7 +41,8 @@ def step_windows(job: MatchedJob, ranks: Array, step_index: int) -> Windows:
     rows = np.flatnonzero((run.by_rank_step.step_index == step_index) & (run.tables.rank_steps.window_ns > 0))
     rows = rows[np.isin(run.by_rank_step.rank_index[rows], ranks)]
     rows = rows[np.argsort(run.by_rank_step.rank_index[rows])]
-    rank_index, (starts, ends) = run.by_rank_step.rank_index[rows], rank_step_bounds(run, rows)
+    rank_index, spans = run.by_rank_step.rank_index[rows], StepSpans.of(run, rows)
+    starts, ends = spans.start_ns, spans.end_ns
     aligned = clocks.island[rank_index] == clocks.island[rank_index[:1]]
     on_clock = clocks.align(rank_index, starts)
     # A rank whose clock is not tied to the others' is drawn from the left edge.
@@ -69,7 +70,7 @@ def call_windows(job: MatchedJob, row: int) -> Windows:
     low, high = began - margin, began + comms.duration_ns[row] + margin
     low, high = _recorded(run, rank_steps, low, high, starts, starts + comms.duration_ns[rows])
     in_step = run.by_comm.step_index[row] >= 0
-    zero = began - (starts[0] - (rank_step_bounds(run, rank_steps[:1])[0][0] if in_step else low[0]))
+    zero = began - (starts[0] - (StepSpans.of(run, rank_steps).start_ns[0] if in_step else low[0]))
     return Windows(comms.timeline[rows], rank_index, low, high, low, high, zero, np.ones(len(rows), bool))
 
 
@@ -79,9 +80,11 @@ def _recorded(
     """Cut to what was recorded and selected, since the rest would look idle. `starts` to `ends` always stays."""
     table = run.tables.rank_steps
     if run.steps_selected:
-        first, last = rank_step_bounds(run, rank_steps)
+        spans = StepSpans.of(run, rank_steps)
+        first, last = spans.start_ns, spans.end_ns
     else:
         own = [table.timeline == timeline for timeline in table.timeline[rank_steps]]
         first = np.array([table.start_ns[rows].min() for rows in own], np.int64)
         last = first + np.array([table.window_ns[rows].sum() for rows in own], np.int64)
+        last = np.maximum(last, [(table.start_ns + table.window_ns)[rows].max() for rows in own] or 0)
     return np.minimum(np.maximum(low, first), starts), np.maximum(np.minimum(high, last), ends)

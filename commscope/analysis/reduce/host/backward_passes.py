@@ -5,11 +5,12 @@ import numpy as np
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.host.activity import Spans
 from commscope.analysis.reduce.tables import GradientCalls
-from commscope.columnar.groupby import NONE, Array, gather, last_at_or_before, order_by, run_starts
+from commscope.columnar.groupby import NONE, Array, gather, last_at_or_before, order_by, run_starts, sum_by
 from commscope.columnar.intervals import Axis, reach_before
 from commscope.model.host_spans import ACCUMULATE_GRAD, BACKWARD_NODE, OPTIMIZER_STEP
 from commscope.model.vocabulary import ALL_REDUCE, COMM, REDUCE_SCATTER
 
+LEAST_GRADIENT_BYTES = 16_384  # a smaller reduction outside a gradient hook is a loss or a norm
 _BRIEF = 0.05  # of the backward work before it; less work between two nodes is a callback's, and no forward pass
 
 
@@ -56,6 +57,10 @@ def gradient_calls(work: Work, spans: Spans, comms: Array, by_launch: Array) -> 
     update = latest(optimizers, timeline[first], launch[first])
     follows = np.roll(~run_starts(timeline[first], update), -1)
     follows &= gather(optimizers.timeline, np.where(update + 1 < len(optimizers), update + 1, NONE)) == timeline[first]
+    # The next pass must reduce the same bytes, or else it is another model's.
+    sizes = events.bytes[comms[comm]]
+    reduced = sum_by(number, sizes * (sizes >= LEAST_GRADIENT_BYTES), len(first))
+    follows &= reduced == np.roll(reduced, -1)
     return GradientCalls(
         comm=comm,
         backward_pass=number,

@@ -7,13 +7,15 @@ import numpy as np
 from commscope.analysis.reduce.buckets import Buckets, Work
 from commscope.analysis.reduce.host.activity import Activity, Spans, launch_returned_ns
 from commscope.analysis.reduce.host.stacks import stacks_at
-from commscope.analysis.reduce.tables import IdleSpans, IdleTotals
+from commscope.analysis.reduce.rank_steps import rank_steps_at
+from commscope.analysis.reduce.tables import OUTSIDE, IdleSpans, IdleTotals, RankSteps
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import (
     NONE,
     Array,
     argmin_by,
     count_by,
+    distinct,
     first_by,
     gather,
     group_ids,
@@ -26,18 +28,27 @@ from commscope.columnar.intervals import Axis, Cover, outer_spans, reach_before
 from commscope.model.events import LATEST_NS
 from commscope.model.host_spans import without_addresses
 from commscope.model.program_places import enclosing_name, is_opaque, is_wrapper, user_source, without_counters
+from commscope.model.step_markers import serving_phase
 from commscope.model.vocabulary import ANNOTATION, CALL, OPERATOR
 
 STALL_NS = 1_000_000  # a longer gap is a stall; launching a kernel takes a hundredth of this
 _MOST_SPANS = 40  # of each kind on each timeline: twice what the result lists, so that its means are right
+_MOST_SORTS = 8  # of step on a timeline; each costs a pass over its host spans
 _LEAST_SHARE = 0.08  # of the time that the device waited for its host, for a span to explain some of it
 _MOSTLY = 0.5  # of a span's idle time; if others inside it explain as much, they are named instead
 
 
-def explain_idling(work: Work, buckets: Buckets, activity: Activity, counted: Cover) -> tuple[IdleTotals, IdleSpans]:
-    """`counted` is the time to look at."""
-    events, axis, timelines = work.events, work.axis, len(work.axis.begins)
-    idle = counted - buckets.busy
+def explain_idling(
+    work: Work, buckets: Buckets, activity: Activity, rank_steps: RankSteps, kept: Array
+) -> tuple[IdleTotals, IdleSpans]:
+    """`kept` says which rank steps to look at."""
+    events, axis, count = work.events, work.axis, len(rank_steps)
+    idle = Cover.of(axis.begins, axis.ends) - buckets.busy
+    # A server's pause for want of requests ends where its step begins, so that gap lies in two rank steps.
+    edges = axis.place(rank_steps.timeline, rank_steps.start_ns)
+    edges = distinct(edges[idle.within(edges - 1, edges + 1) == 2])
+    idle = Cover(*(np.sort(np.append(times, edges), kind="stable") for times in (idle.starts, idle.ends)))
+    rank_step = rank_steps_at(work, rank_steps, idle.starts)
     timeline = axis.lanes_of(idle.starts)
     rows = np.flatnonzero(events.duration_ns > 0)
     following = np.append(rows, NONE)[np.searchsorted(work.starts[rows], idle.ends)]
@@ -47,21 +58,37 @@ def explain_idling(work: Work, buckets: Buckets, activity: Activity, counted: Co
     launch = np.where(known, np.clip(axis.place(timeline, returned), idle.starts, idle.ends), idle.starts)
     late = launch - idle.starts
     totals = IdleTotals(
-        timeline=np.arange(timelines),
-        host_ns=sum_by(timeline, late, timelines),
-        queued_ns=sum_by(timeline, (idle.ends - launch) * known, timelines),
-        gaps=count_by(timeline[late > 0], timelines),
-        stalls=count_by(timeline[late >= STALL_NS], timelines),
-        stall_ns=sum_by(timeline, late * (late >= STALL_NS), timelines),
+        rank_step=np.arange(count),
+        host_ns=sum_by(rank_step, late, count),
+        queued_ns=sum_by(rank_step, (idle.ends - launch) * known, count),
+        gaps=count_by(rank_step[late > 0], count),
+        stalls=count_by(rank_step[late >= STALL_NS], count),
+        stall_ns=sum_by(rank_step, late * (late >= STALL_NS), count),
     )
-    thread = gather(activity.thread, following)
-    rows = np.flatnonzero((late > 0) & (thread >= 0))
-    starts = idle.starts[rows] - axis.shift[timeline[rows]]
-    return totals, _spans_over(activity, thread[rows], starts, starts + late[rows], totals.host_ns)
+    thread, starts = gather(activity.thread, following), idle.starts - axis.shift[timeline]
+    sort, parts = _sorts(rank_steps, kept & (totals.host_ns > 0)), []
+    for number in range(max(int(sort.max(initial=0)), 0) + 1):
+        steps = np.flatnonzero(sort == number)
+        rows = np.flatnonzero((late > 0) & (thread >= 0) & (sort[rank_step] == number))
+        first = gather(steps, first_by(rank_steps.timeline[steps], len(axis.begins)))
+        host_ns = sum_by(rank_steps.timeline[steps], totals.host_ns[steps], len(first))
+        parts.append(_spans_over(activity, thread[rows], starts[rows], starts[rows] + late[rows], host_ns, first))
+    return totals, IdleSpans.concat(parts)
 
 
-def _spans_over(activity: Activity, thread: Array, starts: Array, ends: Array, host_ns: Array) -> IdleSpans:
-    """From the intervals in which each thread kept its device waiting."""
+def _sorts(rank_steps: RankSteps, chosen: Array) -> Array:
+    """By rank step, a number from 0 that it shares with the steps of its timeline that are sure to be of its phase."""
+    own, sort = rank_steps.take(chosen), np.full(len(rank_steps), NONE)
+    phase = own.marker.rename(lambda name: serving_phase(name)[0]).codes
+    ids, count = group_ids(own.timeline, own.step != OUTSIDE, phase, own.doing, own.comms)
+    sort[chosen] = np.minimum(ordinals(own.timeline[first_by(ids, count)]), _MOST_SORTS - 1)[ids]
+    return sort
+
+
+def _spans_over(
+    activity: Activity, thread: Array, starts: Array, ends: Array, host_ns: Array, rank_step: Array
+) -> IdleSpans:
+    """From the intervals in which each thread kept its device waiting. `host_ns` and `rank_step` are by timeline."""
     axis = Axis.of(thread, starts, ends, activity.threads)
     waiting, spans = axis.cover(thread, starts, ends), activity.spans
     low, high = axis.clip(spans.thread, spans.start_ns), axis.clip(spans.thread, spans.end_ns)
@@ -90,7 +117,7 @@ def _spans_over(activity: Activity, thread: Array, starts: Array, ends: Array, h
     stack, stacks = stacks_at(spans, spans.thread[costliest], spans.start_ns[costliest], spans.end_ns[costliest])
     own = name[first[kept]].compact()
     return IdleSpans(
-        timeline=spans.timeline[first[kept]],
+        rank_step=rank_step[spans.timeline[first[kept]]],
         name=own,
         kind=spans.kind[first[kept]],
         idle_ns=under[kept],

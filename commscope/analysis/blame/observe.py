@@ -1,0 +1,122 @@
+"""What blame needs of some steps, before and after the whole run has shown what is usual."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from commscope.analysis.blame.critical_path import Delays, attribute, walk_back
+from commscope.analysis.blame.hidden_barriers import with_hidden_barriers
+from commscope.analysis.blame.local_excess import Paces, PeerExcess, compare_with_peers
+from commscope.analysis.blame.rules import Excesses, device_excess
+from commscope.analysis.blame.transfer_excess import (
+    TransferClasses,
+    Transfers,
+    TransferTimes,
+    UsualTransfers,
+    compare_transfers,
+)
+from commscope.analysis.blame.unmatched_waits import find_unmatched_waits, without_echoes
+from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.metrics.slow_steps import StepTimes
+from commscope.columnar.columns import Columns
+from commscope.columnar.groupby import Array
+
+_MINOR_WORK = 0.02  # of a rank's longest piece of work; a shorter one is mostly noise
+
+
+@dataclass(frozen=True)
+class Measures:
+    """They add up over steps."""
+
+    paces: Paces
+    transfers: TransferTimes
+    hidden_barriers: int
+
+
+@dataclass(frozen=True)
+class Norms:
+    """Decided once, over the whole run."""
+
+    times: StepTimes
+    slow_devices: Array
+    transfers: UsualTransfers
+
+    @staticmethod
+    def of(run: RunTables, measures: Measures, times: StepTimes) -> Norms:
+        return Norms(times, measures.paces.slow_devices(len(run.ranks)), UsualTransfers.of(measures.transfers))
+
+
+@dataclass(frozen=True)
+class Blame:
+    """Work and transfers beside their usual lengths."""
+
+    peer_excess: PeerExcess
+    transfers: Transfers
+    path: Array
+
+
+@dataclass(frozen=True)
+class Compared:
+    """All of a Blame that needs no other step."""
+
+    peer_excess: PeerExcess
+    classes: TransferClasses
+    path: Array
+
+    @staticmethod
+    def of(job: MatchedJob, times: StepTimes) -> tuple[MatchedJob, Compared, Measures]:
+        """The job gains the barriers that its trace does not record."""
+        peer_excess, paces = compare_with_peers(job, times)
+        job, barriers = with_hidden_barriers(job, peer_excess)
+        peer_excess = compare_with_peers(job, times)[0] if barriers else peer_excess
+        classes, transfers = TransferClasses.of(job)
+        return job, Compared(peer_excess, classes, walk_back(job)), Measures(paces, transfers, barriers)
+
+    def judged(self, job: MatchedJob, norms: Norms) -> Blame:
+        peer_excess = self.peer_excess.with_slow_devices(job.run, norms.slow_devices)
+        return Blame(peer_excess, compare_transfers(job, self.classes, norms.transfers), self.path)
+
+
+@dataclass(frozen=True)
+class WorkCounts(Columns):
+    """Of ranks with hot experts."""
+
+    rank_index: Array
+    pieces: Array
+    slow: Array  # how many of those took longer than on its peers
+
+
+@dataclass(frozen=True)
+class Observations:
+    """What the rules need. They add up over steps."""
+
+    delays: Delays  # on the critical path
+    is_inferred: Array  # by delay: it was found behind unmatched collectives
+    excesses: Excesses
+    device_excess: Delays
+    hot_work: WorkCounts
+
+
+def observe(job: MatchedJob, blame: Blame, norms: Norms, hot: Sequence[int], number: int) -> Observations:
+    """`hot` are rank indexes, and `number` is the slice's."""
+    delays = attribute(job, blame.peer_excess, blame.transfers, blame.path)
+    unmatched = find_unmatched_waits(job, blame.peer_excess, norms.times, delays)
+    delays = without_echoes(Delays.concat([delays.take(~np.isin(delays.node, unmatched.node)), unmatched]))
+    delays, of_devices = (
+        own.replace(slice=np.full(len(own), number))
+        for own in (delays, device_excess(job, blame.peer_excess, norms.slow_devices))
+    )
+    counts = np.array([(origin, *_pieces_of_work(job, blame, origin)) for origin in hot], int).reshape(-1, 3)
+    excesses = Excesses.of(job, blame.peer_excess, blame.transfers)
+    return Observations(delays, np.isin(delays.node, unmatched.node), excesses, of_devices, WorkCounts(*counts.T))
+
+
+def _pieces_of_work(job: MatchedJob, blame: Blame, origin: int) -> tuple[int, int]:
+    nodes = job.run.tables.nodes
+    rows = np.flatnonzero((job.run.by_rank_step.rank_index == origin)[nodes.rank_step])
+    rows = rows[nodes.compute_ns[rows] >= _MINOR_WORK * nodes.compute_ns[rows].max(initial=0)]
+    return len(rows), int(np.count_nonzero(blame.peer_excess.compute_ns[rows] > 0))

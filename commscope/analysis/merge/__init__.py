@@ -1,1 +1,0 @@
-"""Puts the results of a run's slices together."""

@@ -1,0 +1,45 @@
+"""What matching tells of each rank's steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.join.run_tables import RunTables
+from commscope.columnar.columns import Columns, lean
+from commscope.columnar.groupby import Array, sum_by
+
+
+@dataclass(frozen=True)
+class StepWaits(Columns):
+    row: Array  # of the whole run's rank steps
+    matched: Array  # how many of its communication events
+    wait_ns: Array
+    exposed_wait_ns: Array
+    exposed_transfer_ns: Array
+    start_skew_ns: Array
+    synchronising: Array  # how many
+    synchronising_wait_ns: Array
+
+    @staticmethod
+    def of(job: MatchedJob) -> StepWaits:
+        tables, waits = job.run.tables, job.waits
+        wait, synchronises = waits.wait_ns, job.collectives.synchronises[waits.collective]
+        transfer = tables.places.exposed_ns * waits.matched - waits.exposed_wait_ns
+        columns = (waits.matched, wait, waits.exposed_wait_ns, transfer, job.start_skew_ns)
+        sums = (
+            sum_by(tables.places.rank_step, column, len(tables.rank_steps))
+            for column in (*columns, synchronises, wait * synchronises)
+        )
+        return StepWaits(job.run.steps.row, *sums)
+
+    @staticmethod
+    def unknown(run: RunTables) -> StepWaits:
+        return StepWaits(run.steps.row, *np.zeros((7, len(run.steps.row)), np.int64))
+
+    def beside(self, run: RunTables) -> StepWaits:
+        """Added up to one row for each of the run's rank steps."""
+        _, *columns = vars(self).values()
+        return StepWaits(run.steps.row, *(lean(sum_by(self.row, column, len(run.steps.row))) for column in columns))
