@@ -21,6 +21,7 @@ class Calls:
     seq: Array  # rises from 1; NONE for a send or receive, and wherever calls before it may be lost
     reached: int | None  # the last collective that it enqueued (0 for none), if the log proves it
     finished: int = 0  # the last collective known to have ended
+    on_host: bool = False  # as on gloo, where a call that failed looks like one that ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,8 @@ class Wait:
     local: bool = False  # it awaited another stream of its own device
     unplaced: Sequence[str] = ()  # awaited peers whose global rank is unknown, in words
     on_host: bool = False  # as on gloo, where a call that failed looks like one that ended
+    failed: bool = False  # the call ended in an error, whether or not it timed out
+    op_unnamed: bool = False  # the format never names the operation, so that says nothing of the call
 
     @property
     def has_op(self) -> bool:
@@ -62,6 +65,14 @@ class Fault:
     rank: int | None
     text: str  # a whole clause for the first two kinds, and the log's own words for the others
     peer: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Disagreement:
+    """The members of a group compared their calls before making them, and found that they differ."""
+
+    calls: Mapping[int, str]  # by rank, in words
+    size: int | None  # the least that the group can have; None if the ranks may be of several groups
 
 
 Event = Literal["stalled", "frozen", "raised", "lost_peer", "crashed", "aborted", "terminated", "killed", "exited"]
@@ -98,3 +109,6 @@ class LogRecords:
     excused: frozenset[int] = frozenset()  # ranks that the log gives a reason not to accuse for being silent or behind
     faults: Sequence[Fault] = ()  # the earliest first
     states: Mapping[int, RankState] = field(default_factory=dict)
+    stuck: frozenset[int] = frozenset()  # ranks whose watchdog stopped, and so could report no timeout
+    folded: bool = False  # the launcher printed one rank's failure for several ranks'
+    disagreement: Disagreement | None = None
