@@ -22,3 +22,7 @@ class InputError(CommscopeError):
 
 class NotATrace(InputError):
     """A file of some other sort. Inside a folder it is a stray, not a lost rank."""
+
+
+class ErrorsOfNoRank(InputError):
+    """A log that holds an error and no rank. Beside other files it is no stray: the job may have failed."""

@@ -12,6 +12,7 @@ _INCOMPLETE: dict[str, str] = {
     NoteCode.TRUNCATED: "is truncated",
     NoteCode.UNREADABLE: "has a trace that cannot be read",
     NoteCode.MIXED_RUNS: "may hold several runs",
+    NoteCode.UNKNOWN_ERROR: "has an error in its logs",
 }
 _LIKE_WORK = 0.1  # of the larger; sizes and counts vary this much between runs of one job
 _SAME_LENGTH = 0.001  # of the window; runs that end by themselves are never this close

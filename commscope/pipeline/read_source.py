@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from commscope.base.errors import CommscopeError, InputError, NotATrace
+from commscope.base.errors import CommscopeError, ErrorsOfNoRank, InputError, NotATrace
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import Note, noted
@@ -38,6 +38,10 @@ def judge_refusals(refused: Sequence[tuple[File, InputError]], any_read: bool, p
     strays = [PurePath(error.source).name for _, error in refused if error not in lost]
     listed = ", ".join(strays[:3]) + (" and others" if strays[3:] else "")
     return [
-        *(noted(NoteCode.UNREADABLE, f"Left out {PurePath(error.source).name}: it {error.cause}.") for error in lost),
+        *(noted(_code(error), f"Left out {PurePath(error.source).name}: it {error.cause}.") for error in lost),
         noted(NoteCode.SKIPPED_FILES, f"Skipped files that are not traces: {listed}.", len(strays)),
     ]
+
+
+def _code(error: InputError) -> NoteCode:
+    return NoteCode.UNKNOWN_ERROR if isinstance(error, ErrorsOfNoRank) else NoteCode.UNREADABLE

@@ -11,9 +11,15 @@ from commscope.result.units import duration, percent
 
 def verdict(document: Document) -> str:
     """Where copies or the host cost more than communication, they come first."""
-    summary = document.summary
     if document.hang:
         return document.hang.message
+    if find_note(document.notes, NoteCode.UNKNOWN_ERROR):
+        return f"The logs hold an error that commscope cannot explain, so the job may have failed. {_figures(document)}"
+    return _figures(document)
+
+
+def _figures(document: Document) -> str:
+    summary = document.summary
     if summary.exposed_fraction is None:
         if find_note(document.notes, NoteCode.MISSING_KERNELS):
             return "Exposed communication is unknown: most of the device's work was not recorded."
