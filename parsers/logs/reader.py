@@ -12,19 +12,18 @@ from itertools import islice
 from commscope.base.errors import InputError
 from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.io.sources import HEAD_BYTES, File, Source
+from commscope.parsers.logs.common.cues import Cues
 
 _HCCL, _NCCL, _RAS, _FLIGHT = (f"{__package__}.{name}.reader" for name in ("hccl", "nccl", "ras", "flight_recorder"))
 
-# Each begins with a literal, which `re` finds at the speed of memory.
+_STDERR = "standard error"  # it names neither library, so it goes with the reader of the job's other logs
+
+# Each is searched for only in text that holds its cue.
 _MARKS = (
-    (_HCCL, re.compile(rb"\] HCCL\(\d+,[^)\n]{0,64}\):\d{4}-\d\d-\d\d-")),
-    (_HCCL, re.compile(rb"collective operation timeout: WorkHCCL\(SeqNum=\d")),
-    (_HCCL, re.compile(rb"EI0002\)?:[^\n]{0,100} Notify register")),
-    (_NCCL, re.compile(rb" NCCL (?:(?<=\] NCCL )INFO|WARN) ")),
-    (_NCCL, re.compile(rb"collective operation timeout: WorkNCCL\(SeqNum=\d")),
-    (_NCCL, re.compile(rb"ast enqueued (?:NCCL )?work: -?\d")),
-    (_HCCL, re.compile(rb"ast enqueued HCCL work: -?\d")),
-    (_HCCL, re.compile(rb"\[ERROR\] [A-Z_]{2,16}\(\d+,[^)\n]{0,64}\):\d{4}-\d\d-\d\d-")),
+    (_HCCL, b"HCCL(", re.compile(rb"HCCL\(\d+,[^)\n]{0,64}\):\d{4}-\d\d-\d\d[- ]")),
+    (_HCCL, b"EI000", re.compile(rb"EI000[26]\)?:")),
+    (_NCCL, b" NCCL ", re.compile(rb" NCCL (?:(?<=\] NCCL )INFO|WARN) ")),
+    (_HCCL, b"[ERROR]", re.compile(rb"\[ERROR\] ?[A-Z_]{2,16}\(\d+,[^)\n]{0,64}\):\d{4}-\d\d-\d\d[- ]")),
 )
 # A report is often pasted beside other lines, so a file may have this reader and one of those.
 _RAS_MARKS = (
@@ -32,13 +31,13 @@ _RAS_MARKS = (
     re.compile(rb"# +in group +per comm +per node"),
     re.compile(rb'"communicators_count"\s*:'),
 )
-_LONGEST_MARK = 160  # kept of each block, since a mark may lie across two
+_LONGEST_MARK = 512  # kept of each block, since a mark may lie across two
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{\]])')
 _TRACE_KEY = re.compile(rb'"(?:traceEvents|ph|schemaVersion|schema_version)"\s*:')
 _DUMP_START = re.compile(
-    rb'\s*\{\s*"(?:(?:comm_lib_|nccl_)?version|entries|nccl_comm_state|pg_config|pg_status)"|\x80[\x02-\x05]'
+    rb'\s*\{\s*"(?:(?:comm_lib_|nccl_)?version|entries|[hn]ccl_comm_state|pg_config|pg_status)"|\x80[\x02-\x05]'
 )
-_DUMP_KEY = re.compile(rb'pg_status|pg_config(?!"\s*:\s*\[)|collective_seq_id|profiling_name|nccl_comm_state')
+_DUMP_KEY = re.compile(rb'pg_status|pg_config(?!"\s*:\s*\[)|collective_seq_id|profiling_name|[hn]ccl_comm_state')
 _EVIDENCE = re.compile(rb'\s*\{\s*"commscope"\s*:\s*\{\s*"rank"')
 _BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 _SAMPLE_BYTES, _BINARY_FROM = 2048, 8  # a log may hold a stray control byte; random data has 150 in so many
@@ -55,11 +54,16 @@ def claim(files: Sequence[File]) -> list[Source]:
         if not file.named and file.label.endswith(_QUOTES_LOGS):
             continue
         readers = _readers_of_head(file.head)
-        if not readers and _may_be_log(file.head) and (file.named or in_vain < _SEARCHED_BYTES_IN_VAIN):
-            readers, searched = _search(file)
+        if readers in ([], [_STDERR]) and _may_be_log(file.head) and (file.named or in_vain < _SEARCHED_BYTES_IN_VAIN):
+            found, searched = _search(file)
+            readers = found or readers
             in_vain += 0 if readers else searched
         for reader in readers:
             by_reader[reader].append(file)
+    if neutral := by_reader.pop(_STDERR, None):
+        reader = _HCCL if _HCCL in by_reader and _NCCL not in by_reader else _NCCL
+        taken = {file.label for file in (*by_reader[reader], *neutral)}
+        by_reader[reader] = [file for file in files if file.label in taken]
     return [Source.of(reader, *own, label=_label(own)) for reader, own in by_reader.items()]
 
 
@@ -75,31 +79,44 @@ def _readers_of_head(head: bytes) -> list[str]:
     if _JSON.match(head) and _TRACE_KEY.search(head):
         return []
     is_dump = _EVIDENCE.match(head) or (_DUMP_START.match(head) and _DUMP_KEY.search(head))
-    return [_FLIGHT] if is_dump else _readers_of_text(head)
+    return [_FLIGHT] if is_dump else _readers_of_text(head, _is_prose(head))
 
 
-def _readers_of_text(text: bytes) -> list[str]:
-    readers = list(islice((reader for reader, mark in _MARKS if mark.search(text)), 1))
+def _readers_of_text(text: bytes, any_error: bool = True) -> list[str]:
+    cues = Cues(text)
+    readers = list(islice((reader for reader, cue, mark in _MARKS if cue in cues and mark.search(text)), 1))
+    readers = readers or _readers_of_stderr(cues, any_error)
     return readers + [_RAS] * any(mark.search(text) for mark in _RAS_MARKS)
 
 
+def _readers_of_stderr(cues: Cues, any_error: bool) -> list[str]:
+    """Another format's file may quote an error, so it must hold a message that we understand."""
+    from commscope.parsers.logs.stderr.wording import messages, names_library
+
+    found = (own for own in messages(cues) if any_error or own.kind not in ("error", "exception"))
+    lines = b"".join(own.text for own in found if names_library(own))
+    return [_HCCL if b"HCCL" in lines else _NCCL if b"NCCL" in lines else _STDERR] if lines else []
+
+
+def _is_prose(head: bytes) -> bool:
+    """Text that no other format would take."""
+    return len(_BINARY.findall(head, 0, _SAMPLE_BYTES)) < _BINARY_FROM and not _JSON.match(head)
+
+
 def _may_be_log(head: bytes) -> bool:
-    """Text that goes on past its head, and that no other format would take."""
-    is_text = len(_BINARY.findall(head, 0, _SAMPLE_BYTES)) < _BINARY_FROM
-    return is_text and len(head) == HEAD_BYTES and not _JSON.match(head)
+    return len(head) == HEAD_BYTES and _is_prose(head)
 
 
 def _search(file: File) -> tuple[list[str], int]:
     """A launcher's log can begin with any amount of other output. Also gives the bytes searched."""
-    searched, tail = 0, b""
+    searched, tail, found = 0, b"", list[str]()
     try:
         for block in ByteStream(file.path, file.label).blocks():
             searched += len(block)
-            if readers := _readers_of_text(tail + block):
-                return readers, searched
-            if searched >= _SEARCHED_BYTES and not file.named:
+            found = _readers_of_text(tail + block) or found
+            if found not in ([], [_STDERR]) or (searched >= _SEARCHED_BYTES and not file.named):
                 break
             tail = block[-_LONGEST_MARK:]
     except InputError:
         pass  # discovery reports it as a file that no format took
-    return [], searched
+    return found, searched

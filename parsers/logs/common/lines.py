@@ -82,6 +82,11 @@ def quote(line: bytes) -> str:
     return " ".join(decode_field(line[:_LONGEST_QUOTE]).split())
 
 
+def line_start(block: bytes, within: int) -> int:
+    least = max(within - LONGEST_LINE, 0)
+    return block.rfind(b"\n", least, within) + 1 or least
+
+
 def before(block: bytes, start: int, most: int) -> bytes:
     """What precedes `start` on its line."""
     return block[max(start - most, 0) : start].rpartition(b"\n")[2]

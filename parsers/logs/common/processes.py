@@ -47,6 +47,7 @@ class Peer:
     device: int | None = None  # physical
     host: str | None = None  # of that device; None for the writer's own
     rank: int | None = None  # within the communicator
+    global_rank: int | None = None  # where that is known, it comes before them all
 
     def __str__(self) -> str:
         device = None if self.device is None else f"device {self.device} of {self.host or 'its host'}"
@@ -80,6 +81,9 @@ class Timeout:
     unconnected: set[int] = field(default_factory=set)  # members that never came to create the communicator
     own_rank: int | None = None  # within the communicator, by a line that is trusted only if no other tells
     expired: bool = True  # otherwise it was merely pending when another rank timed out
+    on_host: bool = False  # these three are as in a Wait
+    failed: bool = False
+    op_unnamed: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from commscope.base.errors import ErrorsOfNoRank, InputError, NotATrace
 from commscope.columnar.groupby import NONE, Array
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
@@ -16,7 +17,7 @@ from commscope.parsers.common.limits import WHOLE_NUMBER_LIMIT
 from commscope.parsers.logs.common.numbering import latest_run, number
 from commscope.parsers.logs.common.processes import Membership, Process
 from commscope.parsers.logs.common.waits import Places, faults_of, waits_of
-from commscope.parsers.logs.common.watchdog import Watchdog
+from commscope.parsers.logs.stderr.ranks import StandardError
 
 _IN_PIECES = np.isin(range(len(OPS)), (ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, GATHER, SCATTER))
 _IS_COLLECTIVE = ~np.isin(range(len(OPS)), POINT_TO_POINT)
@@ -40,11 +41,11 @@ def log_trace(
     return Trace(header, Events.make(0))
 
 
-def text_trace(name: str, processes: Sequence[Process], notes: list[Note], watchdog: Watchdog) -> Trace:
-    strays = [process for process in processes if process.is_stray]
+def text_trace(name: str, processes: Sequence[Process], notes: list[Note], stderr: StandardError) -> Trace:
+    strays = [process for process in (*processes, stderr.stray) if process.is_stray]
     processes = [process for process in processes if not process.is_stray]
     ranks, world = number(latest_run(processes, notes), notes)
-    account = watchdog.attach(ranks, len(ranks) == len(processes), world, notes)
+    account = stderr.attach(ranks, len(ranks) == len(processes), world, notes)
     by_group = _by_group(ranks)
     sizes = {group: max(member.size or 0 for _, member in own) or None for group, own in by_group.items() if group}
     seats = {
@@ -72,16 +73,21 @@ def text_trace(name: str, processes: Sequence[Process], notes: list[Note], watch
         unsure,
         absent=account.absent,
         excused=account.excused,
-        faults=faults_of(places, strays),
+        faults=[*account.faults, *faults_of(places, strays)],
+        stuck=account.stuck,
+        folded=account.folded,
+        disagreement=account.disagreement,
     )
     hosts = {rank: process.host for process, rank in ranks.items()}
     return log_trace(name, records, sizes.get(world or ""), hosts, notes)
 
 
-def earliest_report(processes: Sequence[Process]) -> str:
-    """For the message that refuses a log with no rank in it."""
-    reports = [report for process in processes for report in process.reports if report.text]
-    return f" (its earliest error: {min(reports, key=lambda report: report.at_ns).text})" if reports else ""
+def refusal(label: str, cause: str, advice: str, processes: Sequence[Process]) -> InputError:
+    """Of a log with no rank in it."""
+    if reports := [report for process in processes for report in process.reports if report.text]:
+        error = min(reports, key=lambda report: report.at_ns).text
+        return ErrorsOfNoRank(label, f"holds an error, but names no rank (its earliest error: {error}); {advice}")
+    return NotATrace(label, f"{cause}; {advice}")
 
 
 def _by_group(ranks: Mapping[Process, int]) -> dict[str | None, Members]:

@@ -27,6 +27,8 @@ class Places:
                 self._holders[process.address].add(rank)
 
     def rank_of(self, peer: Peer, writer: Process, group: str | None) -> int | None:
+        if peer.global_rank is not None:
+            return peer.global_rank
         for key in (peer.address, (peer.host or writer.host or writer.place, peer.device)):
             if len(holders := self._holders.get(key, ())) == 1:
                 return next(iter(holders))
@@ -55,6 +57,9 @@ def _wait(places: Places, process: Process, timeout: Timeout) -> Wait:
         tag=timeout.tag,
         local=timeout.local,
         unplaced=[str(peer) for peer, placed in found.items() if placed is None],
+        on_host=timeout.on_host,
+        failed=timeout.failed,
+        op_unnamed=timeout.op_unnamed,
     )
 
 

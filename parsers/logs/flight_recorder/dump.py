@@ -1,4 +1,7 @@
-"""One flight recorder dump, reduced to its calls and its unfinished work."""
+"""One flight recorder dump, reduced to its calls and its unfinished work.
+
+A dump does not say when it was taken, and its file's time changes with every copy. Only the times inside it count.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -14,9 +17,6 @@ from commscope.parsers.logs.flight_recorder.content import Config, Status, load_
 from commscope.parsers.logs.flight_recorder.entries import Entries, Entry
 from commscope.parsers.logs.flight_recorder.evidence import Witnessed
 
-_LEAST_STALL_NS = 10**9  # work pending for less is that of a healthy job
-_DUMP_AFTER_TIMEOUT_NS = 15 * 10**9  # the watchdog has dumped by then; a later file was copied
-_FILE_CLOCK_LAG_NS = 10**8  # a file's time comes from a coarser clock, and may precede the timeout
 _PEER = re.compile(r"\d(?:->|<-)(\d{1,7})\Z")
 
 
@@ -35,6 +35,7 @@ class Dump:
     wrapped: bool = False  # the ring has overwritten entries
     pending_only: bool = False  # finished work was not dumped
     running: bool = False
+    unnamed: bool = False  # some entries do not name their operation
 
 
 def read_dump(file: File) -> Dump:
@@ -45,25 +46,27 @@ def read_dump(file: File) -> Dump:
     dump = Dump(config, enqueued, malformed, content.commscope, pending_only=not entries.completed.any())
     if not len(entries):
         return dump
-    dump.latest_ns = int(np.maximum(entries.time_created_ns, entries.time_discovered_completed_ns).max(initial=0))
+    times = entries.time_created_ns, entries.time_discovered_started_ns, entries.time_discovered_completed_ns
+    dump.latest_ns = max(int(own.max(initial=0)) for own in times)
     dump.wrapped = not dump.pending_only and bool(entries.record_id[0] > 0)
     dump.running = bool(entries.just_completed.any())
-    pause_ns = int(np.diff(entries.time_created_ns).max(initial=_LEAST_STALL_NS))
-    written_ns = dump.witnessed.time_ns if dump.witnessed else file.path.stat().st_mtime_ns
     heads = []
     for name, rows in _by_group(entries):
         own = entries.take(rows)
         first, last = own.entry(0), own.entry(-1)
         dump.descriptions[name] = "".join(first.process_group[1:2])
-        pending = _pending(own, status.get(str(first.pg_id), Status()))
-        if rows[-1] == len(entries) - 1 and last.stateless and not pending and _failed(last, dump, written_ns):
+        unnamed = not own.like[np.argmin(own.coalesced)].profiling_name
+        dump.unnamed |= unnamed
+        # torch_npu's status counts calls that have no entry, and leaves out sends that have one.
+        pending = _pending(own, Status() if unnamed else status.get(str(first.pg_id), Status()))
+        if rows[-1] == len(entries) - 1 and last.stateless and not pending and _failed(dump.witnessed):
             pending = [last]
         dump.calls.append(_calls(name, own, pending))
         heads += [(name, entry) for entry in _heads(pending)]
     for name, entry in sorted(heads, key=lambda head: head[1].record_id or 0):
-        dump.waits.append(_wait(name, entry, dump.latest_ns, written_ns))
-    unretired = [entry for _, entry in heads if not entry.retired]
-    dump.running |= bool(unretired) and _may_be_recent(unretired, pause_ns, written_ns)
+        dump.waits.append(_wait(name, entry, dump))
+    # Gloo's entries show no sign of life, so a pending one may have begun a moment ago.
+    dump.running |= any(entry.stateless and not entry.retired for _, entry in heads)
     return dump
 
 
@@ -92,45 +95,33 @@ def _pending(entries: Entries, status: Status) -> list[Entry]:
 
 def _heads(pending: list[Entry]) -> list[Entry]:
     """The first collective, and the first send or receive for each peer. The rest queue behind those."""
-    first: dict[str, Entry] = {}
+    first: dict[str | None, Entry] = {}
     for entry in pending:
-        first.setdefault(entry.profiling_name if entry.pairwise else "", entry)
-    named = [entry for entry in first.values() if entry.op != UNKNOWN_OP]
-    return named or list(first.values())
+        first.setdefault(entry.profiling_name if entry.pairwise else None, entry)
+    return [entry for entry in first.values() if not entry.coalesced] or list(first.values())
 
 
-def _failed(last: Entry, dump: Dump, written_ns: int) -> bool:
+def _failed(seen: Witnessed | None) -> bool:
     """Gloo retires a call that has failed as it does any other."""
-    if dump.witnessed:
-        return dump.witnessed.event == "lost_peer" and dump.witnessed.op not in POINT_TO_POINT
-    return _dumped_at_timeout(last, written_ns)
+    return seen is not None and seen.event == "lost_peer" and seen.op not in POINT_TO_POINT
 
 
-def _dumped_at_timeout(entry: Entry, written_ns: int) -> bool:
-    """A dump does not say when it was taken. Its file's time does, until it is copied."""
-    if not (entry.time_created_ns and entry.timeout_ms):
-        return False
-    late_ns = written_ns - entry.time_created_ns - entry.timeout_ms * 10**6
-    return -_FILE_CLOCK_LAG_NS <= late_ns < _DUMP_AFTER_TIMEOUT_NS
-
-
-def _may_be_recent(pending: list[Entry], pause_ns: int, written_ns: int) -> bool:
-    """Whether the oldest pending call may have waited no longer than the job usually pauses."""
-    oldest = min(pending, key=lambda entry: entry.time_created_ns or 0)
-    age_ns = written_ns - (oldest.time_created_ns or 0)
-    if oldest.stateless:  # it shows no other sign of life, so the file's time must prove the stall
-        return not pause_ns <= age_ns < (oldest.timeout_ms or 0) * 10**6 + _DUMP_AFTER_TIMEOUT_NS
-    return -_LEAST_STALL_NS < age_ns < pause_ns
-
-
-def _wait(group: str, entry: Entry, latest_ns: int, written_ns: int) -> Wait:
-    waited_ns = latest_ns - (entry.time_created_ns or latest_ns)
-    expired = bool(entry.retired) or _dumped_at_timeout(entry, written_ns)
-    expired |= not entry.pairwise and 0 < (entry.timeout_ms or 0) * 10**6 <= waited_ns
+def _wait(group: str, entry: Entry, dump: Dump) -> Wait:
+    """A receive can be posted long before its send, so later entries do not prove that it timed out."""
+    now_ns = max(0 if entry.pairwise else dump.latest_ns, dump.witnessed.time_ns if dump.witnessed else 0)
+    overdue = 0 < (entry.timeout_ms or 0) * 10**6 <= now_ns - (entry.time_created_ns or now_ns)
     peer = _PEER.search(entry.profiling_name)
-    seq = None if entry.pairwise else entry.seq
-    peers, expired = [int(peer[1])] if peer else [], expired and not entry.stateless
-    return Wait(NONE, group, entry.op, seq, entry.bytes, peers, expired, on_host=entry.stateless)
+    return Wait(
+        NONE,
+        group,
+        entry.op,
+        None if entry.pairwise else entry.seq,
+        entry.bytes,
+        peers=[int(peer[1])] if peer else [],
+        timed_out=(bool(entry.retired) or overdue) and not entry.stateless,
+        on_host=entry.stateless,
+        op_unnamed=not entry.profiling_name,
+    )
 
 
 def _calls(group: str, entries: Entries, pending: list[Entry]) -> Calls:
@@ -142,4 +133,5 @@ def _calls(group: str, entries: Entries, pending: list[Entry]) -> Calls:
     reached = int(entries.collective_seq_id[entries.op != UNKNOWN_OP].max(initial=highest[-1]))
     finished = min((entry.seq - 1 for entry in pending if not entry.pairwise), default=reached)
     times[times == 0] = NONE
-    return Calls(NONE, group, None, entries.op[rows], entries.bytes[rows], times, numbers, reached, finished)
+    on_host = bool(entries.stateless[-1])
+    return Calls(NONE, group, None, entries.op[rows], entries.bytes[rows], times, numbers, reached, finished, on_host)

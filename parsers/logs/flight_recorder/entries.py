@@ -14,7 +14,7 @@ import numpy as np
 
 from commscope.columnar.columns import Columns, Labels
 from commscope.columnar.groupby import NONE, Array
-from commscope.model.vocabulary import BARRIER, POINT_TO_POINT, element_bytes, operation
+from commscope.model.vocabulary import BARRIER, POINT_TO_POINT, SEND_RECV, element_bytes, operation
 from commscope.parsers.common.json_numbers import whole_number
 from commscope.parsers.common.limits import WHOLE_NUMBER_LIMIT
 
@@ -28,13 +28,13 @@ Name = Annotated[str, msgspec.Meta(max_length=_LONGEST_NAME)]
 _Length = Annotated[int, msgspec.Meta(ge=0, lt=WHOLE_NUMBER_LIMIT)]
 Shapes = tuple[Annotated[tuple[_Length, ...], msgspec.Meta(max_length=_MOST_DIMENSIONS)], ...]
 
-_TIMES = ("time_created_ns", "time_discovered_completed_ns")
+_TIMES = ("time_created_ns", "time_discovered_started_ns", "time_discovered_completed_ns")
 NUMBERS = ("pg_id", "record_id", "collective_seq_id", "seq_id", "p2p_seq_id", "timeout_ms", *_TIMES)
 TENSORS = ("input_sizes", "input_dtypes", "output_sizes", "output_dtypes")
 
 
 class Entry(msgspec.Struct, gc=False):
-    profiling_name: Name
+    profiling_name: Name  # torch_npu leaves it empty, but for a batch of calls
     process_group: Annotated[tuple[Name, ...], msgspec.Meta(max_length=4)] = ()
     pg_id: Whole | None = None
     record_id: Whole | None = None
@@ -42,6 +42,7 @@ class Entry(msgspec.Struct, gc=False):
     seq_id: Whole | None = None  # its name in the first formats
     p2p_seq_id: Whole | None = None
     time_created_ns: Whole | None = None
+    time_discovered_started_ns: Whole | None = None
     time_discovered_completed_ns: Whole | None = None
     input_sizes: Shapes | None = None
     input_dtypes: tuple[str, ...] | None = None
@@ -54,7 +55,7 @@ class Entry(msgspec.Struct, gc=False):
 
     @property
     def op(self) -> int:
-        return _operation(self.profiling_name)
+        return SEND_RECV if self.is_p2p and not self.profiling_name else _operation(self.profiling_name)
 
     @property
     def pairwise(self) -> bool:
@@ -67,7 +68,7 @@ class Entry(msgspec.Struct, gc=False):
     @property
     def stateless(self) -> bool:
         """With no device events, as on gloo, an entry stays `scheduled` and is retired whether it succeeded or not."""
-        return not self.profiling_name.startswith(("nccl", "hccl", "xccl"))
+        return bool(self.profiling_name) and not self.profiling_name.startswith(("nccl", "hccl", "xccl"))
 
     @property
     def completed(self) -> bool:
@@ -113,6 +114,7 @@ class Entries(Columns):
     p2p_seq_id: Array
     timeout_ms: Array
     time_created_ns: Array
+    time_discovered_started_ns: Array
     time_discovered_completed_ns: Array
 
     @staticmethod

@@ -58,6 +58,8 @@ def read(source: Source, options: ReadOptions) -> Trace:
     partial = sum((dump.wrapped or dump.pending_only) and _has_a_record(dump) for dump in dumps.values())
     message = "Flight recorder dumps hold only the latest or the unfinished calls, so counts are not the whole run's."
     notes.append(noted(NoteCode.PARTIAL_LOG, message, partial))
+    message = "torch_npu's dumps do not name their operations, so members' calls were not compared."
+    notes.append(noted(NoteCode.UNKNOWN_OP, message, sum(dump.unnamed for dump in dumps.values())))
     malformed = sum(dump.malformed for dump in dumps.values())
     notes.append(noted(NoteCode.DROPPED_EVENTS, "Left out malformed flight recorder entries.", malformed))
     sizes = [max(ranks) + 1 for ranks in listed.members.values() if ranks] + [own.world_size for own in seen.values()]

@@ -8,13 +8,12 @@ from commscope.model.notes import Note, noted
 from commscope.model.vocabulary import UNKNOWN_OP
 from commscope.parsers.logs.common.lines import before, quote, text
 from commscope.parsers.logs.common.processes import Membership, Peer, Process, Report, Timeout
-from commscope.parsers.logs.common.watchdog import global_rank
 from commscope.parsers.logs.hccl.fields import Fields, bytes_of, fields_of, number, split_tag
+from commscope.parsers.logs.stderr.wording import CANN_TIMEOUT, global_rank
 
 _ROW = rb"\| {1,8}([\w.:%]{3,64})\((\d{1,7})\) {0,8}(?=\|)"
 FAILURE = re.compile(
-    rb"(?P<task>(?:run failed, (?P<context>context )?|\[TaskException\](?:\[AICPU\])?)"
-    rb"(?P<part>op|base|para|groupRank|group|opData) information is)"
+    rb"(?P<task>nformation is|run failed, (?=headOpCounter))"
     rb"|(?P<socket>\[Wait\]\[LinkEstablish\]|wait socket establish timeout)|(?P<row>" + _ROW + rb")"
     rb"|(?P<p2p>connected p2p timeout|\[Wait\]\[P2PConnected\])|(?P<transport>Transport init error)"
     rb"|(?P<slow>Wait timeout for sockets recv|get rasocket timeout|Wait links establish completed failed)"
@@ -24,15 +23,18 @@ FAILURE = re.compile(
     rb"|(?P<given_up>CommInitRootInfo\w{0,16} failed|\]Init failed, return)"
     rb"|(?P<cqe>cqe err(?:or)? status\[)|(?P<lost>Heartbeat Lost Occurred)"
 )
+_PART = re.compile(rb"\b(?:(?P<context>context )?(?P<part>op|base|para|groupRank|group|opData) \w+ is|run failed, )\Z")
+_TASK_HEADING = re.compile(rb"run failed|\[TaskException\]")
 _HERALD = re.compile(rb"Task from HCCL run failed|context sequence before|LINK_ERROR_INFO|\] {0,8}[|_]")
-_REMOTE_RANK = re.compile(rb"(?:remote rank|[Pp]eer rank|remoteRank|peerRankId):? ?\[?(\d{1,10}|local)")
+_REMOTE_RANK = re.compile(rb"(?i)\b(?:remote|peer)[ _]?(?:user)?rank[ _]?(?:id)?[:=]? ?\[?(\d{1,10}|local|unknown)")
+_PEER_END = re.compile(rb"peer end: (\d{1,10})")
 _ALGORITHM = re.compile(rb"AlgType[^\[\]]{0,32}\[([\w-]{1,64})\]")
 _DEVICE = re.compile(rb"([\w.:]{3,64})/(\d{1,4})\b")
 _LOST = re.compile(
     rb"(?:Location\[IP/ID\]:\[|server:|serverId\[)([\w.:*]{3,64})(?:/|\], deviceId\[)(\d{1,4})"
     rb"[^\n]{0,200}?Heartbeat Lost"
 )
-_QUOTED = re.compile(rb"EI0002\)?:[^\n]{0,100} Notify register[^\n]{0,2048}(?:\n(?![^\n]*EI0002)[^\n]{0,512}){0,8}")
+_QUOTED = re.compile(CANN_TIMEOUT + rb"[^\n]{0,2048}(?:\n(?![^\n]*E[IJ]\d{4})[^\n]{0,512}){0,8}")
 _PID = re.compile(rb"PID: (\d{1,10})")
 _NO_INDEX = 2**32 - 1  # -1, as HCCL prints it for an index or a rank
 _MOST_REPORTS = 64  # of one process in one file; every stream of a stuck device reports
@@ -52,6 +54,13 @@ class Failures:
         self._connected: set[int] = set()
         self._connected_count: int | None = None
         self._now_ns = 0
+        self._first_error: Report | None = None
+
+    def finish(self) -> list[Process]:
+        """An error counts even if it only heralded a report that never came, or one that could not be read."""
+        if self._first_error and not self.parts:
+            self._report(self._first_error)
+        return self.parts
 
     @property
     def timed_out(self) -> bool:
@@ -60,12 +69,16 @@ class Failures:
     def read(self, module: bytes, message: bytes, now_ns: int, is_error: bool) -> None:
         self._now_ns = now_ns
         kind = FAILURE.search(message, 0, _KIND_BYTES) if module == b"HCCL" else None
+        if is_error and self._first_error is None:
+            self._first_error = Report("error", f"{text(module)} {quote(message)}", now_ns)
+        if kind and kind["task"] and not _is_task_report(message[: kind.end()], is_error):
+            kind = None
         if kind is None or (kind["given_up"] and not self._creation):
             # Once a process has failed, it goes on to log every function that the error passes through.
             if is_error and not self.parts and not (module == b"HCCL" and _HERALD.search(message)):
                 self._report(Report("error", f"{text(module)} {quote(message)}", now_ns))
         elif kind["task"]:
-            self._task_line(kind, message[kind.end() :])
+            self._task_line(message[: kind.end()], message[kind.end() :])
         elif kind["creation"] or kind["given_up"]:
             self._creation_line(message[kind.start() :])
         elif kind["cqe"]:
@@ -87,17 +100,20 @@ class Failures:
     def _report(self, report: Report) -> None:
         self._part().reports.append(report)
 
-    def _task_line(self, kind: re.Match[bytes], rest: bytes) -> None:
+    def _task_line(self, heading: bytes, rest: bytes) -> None:
         """One report takes several lines, of which `op` or `base` comes first."""
+        kind = _PART.search(heading)
+        assert kind
         if self._task is None or kind["part"] == b"op" or (kind["part"] == b"base" and not kind["context"]):
             self._task = self._part(Timeout())
-        fields = fields_of(rest, bare_too=True)
-        task = (fields.get(b"taskType") or fields.get(b"type") or b"wait").lower()
-        if kind["part"] == b"base" and b"wait" not in task and re.search(rb"dma|memcpy|reduce", task):
-            self._task.timeouts.clear()  # a copy that failed is a fault on this rank, not a wait for another
+        fields = _own_fields(rest)
+        task = (fields.get(b"tasktype") or fields.get(b"type") or b"unknown").lower()
+        is_copy = kind["part"] == b"base" and b"wait" not in task and re.search(rb"dma|memcpy|reduce", task)
+        if self._task.timeouts and (is_copy or b"[RunFailed]" in heading):
+            self._task.timeouts.clear()  # a task that failed is a fault on this rank, not a wait for another
             self._task.reports.append(Report("error", f"HCCL task failed: {quote(rest)}", self._now_ns))
-            message = f"An HCCL task of type {text(task)} failed, which is no timeout."
-            self._notes.append(noted(NoteCode.TASK_FAILED, message))
+            words = f"An HCCL task of type {text(task)} failed, which is no timeout."
+            self._notes.append(noted(NoteCode.TASK_FAILED, words))
         _describe(self._task, fields, rest)
 
     def _link_line(self, kind: re.Match[bytes], message: bytes) -> None:
@@ -116,8 +132,8 @@ class Failures:
         elif kind["p2p"] and (device := re.search(rb"remote physic id:(\d{1,4})\D", message)):
             timeout.peers.append(Peer(device=int(device[1])))
         elif kind["transport"]:
-            at = _DEVICE.match(fields.get(b"remoteIpAddr", b""))
-            rank = number(fields, b"remoteRank", b"dst_rank")
+            at = _DEVICE.match(fields.get(b"remoteipaddr", b""))
+            rank = number(fields, b"remoterank", b"dstrank")
             if at or rank is not None:
                 timeout.peers.append(Peer(None, int(at[2]), text(at[1]), rank) if at else Peer(rank=rank))
             timeout.own_rank = number(fields, b"rank")
@@ -135,12 +151,17 @@ class Failures:
             self._connected.update(map(int, re.findall(rb"\[(\d{1,16})[\]:]", message)))
         elif message.startswith(b"connected num is"):
             self._connected_count = int(count[1]) if (count := re.search(rb"\[(\d{1,7})\]", message)) else None
-        size = number(fields, b"rankNum", b"is" if message.startswith(b"need") else b"")
+        size = number(fields, b"ranknum", b"is" if message.startswith(b"need") else b"")
         if size and self._connected and self._connected_count in (None, len(self._connected)):
             timeout.unconnected |= set(range(size)) - self._connected
         if fields.get(b"identifier") and (rank := number(fields, b"rank")) is not None:
             timeout.group = text(fields[b"identifier"])
             self._creation.memberships = [Membership(timeout.group, size, rank)]
+
+
+def _is_task_report(heading: bytes, is_error: bool) -> bool:
+    """The words before the part's name differ by release, and by the engine that ran the task."""
+    return bool(_PART.search(heading) and (is_error or _TASK_HEADING.search(heading)))
 
 
 def _far_end(message: bytes) -> Peer:
@@ -154,37 +175,48 @@ def _lost_peers(message: bytes, at_ns: int) -> list[Report]:
     ]
 
 
+def _own_fields(message: bytes) -> Fields:
+    """`remote rank:[2]` must not pass for the writer's `rank`."""
+    return fields_of(_REMOTE_RANK.sub(b"", message), bare_too=True)
+
+
 def _describe(report: Process, fields: Fields, rest: bytes) -> None:
     for timeout in report.timeouts:
-        if b"tag" in fields and timeout.op == UNKNOWN_OP:
+        if not fields.get(b"tag", b"0").isdigit() and timeout.op == UNKNOWN_OP:  # an AIV kernel's tag is a counter
             timeout.op, tagged = split_tag(fields[b"tag"])
             timeout.group, timeout.tag = timeout.group or tagged, text(fields[b"tag"])
+        if b"algtag" in fields and timeout.op == UNKNOWN_OP:
+            timeout.op = split_tag(fields[b"algtag"])[0]
         if fields.get(b"group"):
             timeout.group = text(fields[b"group"])
         if algorithm := _ALGORITHM.search(rest):
             timeout.algorithm = text(algorithm[1])
-        for peer in _REMOTE_RANK.findall(rest):
+        # Where EI0002 describes no communicator, its "peer end" can be the number of a device.
+        peers = _REMOTE_RANK.findall(rest) + (_PEER_END.findall(rest) if b"ranksize" in fields else [])
+        for peer in dict.fromkeys(peer.lower() for peer in peers if peer.lower() != b"unknown"):
             is_local = peer == b"local" or int(peer) == _NO_INDEX
             timeout.local |= is_local
             timeout.peers += [] if is_local else [Peer(rank=int(peer))]
         if timeout.seq is None:  # a device log goes on to list the operations before the stuck one
-            timeout.seq = number(fields, b"index", b"opIndex", below=_NO_INDEX)
+            timeout.seq = number(fields, b"index", b"opindex", below=_NO_INDEX)
         if timeout.size is None:
             timeout.size = bytes_of(fields)
-        rank = number(fields, b"rankId", b"localRank")
+        rank = number(fields, b"rankid", b"localrank", b"rank")
         if rank is not None or not report.memberships:
-            report.memberships = [Membership(None, number(fields, b"rankSize"), rank)]
+            report.memberships = [Membership(None, number(fields, b"ranksize"), rank)]
         member = report.memberships[0]
         member.name = timeout.group
         member.algorithms |= {(timeout.op, timeout.algorithm)} if timeout.algorithm else set()
 
 
 def quoted_reports(block: bytes, place: str) -> Iterator[Process]:
-    """The error EI0002 is a task's report, as the framework prints it."""
+    """The errors EI0002 and EI0006 are a timeout's report, as the framework prints it."""
     for match in _QUOTED.finditer(block):
         message = match[0].partition(b"Possible Cause")[0]
         pid = _PID.search(message)
-        report = Process(place, int(pid[1]) if pid else 0, timeouts=[Timeout()], reports=_lost_peers(message, 0))
+        timeout = Timeout(connecting=not match["waiting"])
+        report = Process(place, int(pid[1]) if pid else 0, timeouts=[timeout], reports=_lost_peers(message, 0))
         report.global_rank = global_rank(before(block, match.start(), _PREFIX_BYTES))
-        _describe(report, fields_of(message), message)
+        if match["waiting"]:
+            _describe(report, fields_of(_REMOTE_RANK.sub(b"", message)), message)
         yield report

@@ -1,4 +1,7 @@
-"""The `key[value]` fields of HCCL's lines."""
+"""The `key[value]` fields of HCCL's lines.
+
+Releases differ in a key's case and underscores, and in what sets it off from its value. Keys here are in lower case.
+"""
 
 import re
 from functools import lru_cache
@@ -10,15 +13,20 @@ from commscope.parsers.logs.common.processes import MOST_RANKS
 
 Fields = dict[bytes, bytes]
 
-_FIELD = re.compile(rb"\b(\w{1,32}):?\[([^\[\]]{0,256})\]")
-_BARE_FIELD = re.compile(rb"\b(\w{1,32}):([^\[\],]{0,255}[^\[\],. ])")  # of a device log
+_FIELD = re.compile(rb"\b(\w{1,32})[:=]? ?\[([^\[\]]{0,256})\]")
+_BARE_FIELD = re.compile(rb"\b(\w{1,32})[:=] ?([^\[\],;]{0,255}[^\[\],;. ])")  # as in a device log
 # The operation, the communicator, and on the AI CPU the name of the algorithm with nothing to set it off.
 _TAG = re.compile(rb"(?:HCCL_)?([A-Za-z]+\d?)_(.+?)(?:(?<=\d)[A-Za-z]{4}[A-Za-z\d]*_(?:device|host))?")
 
 
 def fields_of(message: bytes, *, bare_too: bool = False) -> Fields:
-    fields = dict(_FIELD.findall(message))
-    return dict(_BARE_FIELD.findall(message)) | fields if bare_too else fields
+    pairs = _BARE_FIELD.findall(message) + _FIELD.findall(message) if bare_too else _FIELD.findall(message)
+    return {_plain_key(key): value for key, value in pairs}
+
+
+@lru_cache(maxsize=1024)
+def _plain_key(key: bytes) -> bytes:
+    return key.lower().replace(b"_", b"")
 
 
 def number(fields: Fields, *keys: bytes, below: int = MOST_RANKS) -> int | None:
@@ -42,6 +50,6 @@ def split_tag(tag: bytes) -> tuple[int, str | None]:
 
 
 def bytes_of(fields: Fields) -> int | None:
-    count = number(fields, b"count", b"sendCount", b"inputCount", b"recvCount", below=WHOLE_NUMBER_LIMIT)
-    element = _element_bytes(fields.get(b"dataType") or fields.get(b"sendType", b""))
+    count = number(fields, b"count", b"sendcount", b"inputcount", b"recvcount", b"datacount", below=WHOLE_NUMBER_LIMIT)
+    element = _element_bytes(fields.get(b"datatype") or fields.get(b"sendtype", b""))
     return None if count is None or element is None else count * element

@@ -1,7 +1,8 @@
-"""NCCL_DEBUG=INFO logs, with the timeouts that PyTorch's watchdog prints among them."""
+"""NCCL_DEBUG=INFO logs, with what PyTorch prints on standard error among them, or that alone."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from heapq import merge
 
@@ -15,10 +16,12 @@ from commscope.options.read_options import ReadOptions
 from commscope.parsers.common import benchmark_output
 from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.io.sources import HEAD_BYTES, Source
+from commscope.parsers.logs.common.cues import Cues
 from commscope.parsers.logs.common.lines import Lines, before, damaged_note, quote, text, time_ns
 from commscope.parsers.logs.common.processes import MOST_RANKS, Membership, Process, Report
-from commscope.parsers.logs.common.records import earliest_report, text_trace
-from commscope.parsers.logs.common.watchdog import Watchdog, global_rank
+from commscope.parsers.logs.common.records import refusal, text_trace
+from commscope.parsers.logs.stderr.ranks import StandardError
+from commscope.parsers.logs.stderr.wording import Message, global_rank
 
 _ELEMENT_BYTES = dict(enumerate((1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1)))  # by ncclDataType_t
 _ALGORITHMS = dict(enumerate(("tree", "ring", "collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat")))
@@ -42,7 +45,7 @@ _TIME_BYTES = 36  # more than _TIME can match
 _LONGEST_PARENT = 200  # of a split's name, which would grow without end in a chain of splits
 _INIT_FIELD = re.compile(rb"\b(\w+) (-?(?:0x)?[0-9a-f]{1,16})\b")
 _WARNING = re.compile(rb" NCCL WARN ([^\n]*)")
-_WARNING_ORIGIN = re.compile(rb"(?<![\w.-])([\w.-]+):(\d{1,10}):\d{1,10} \[(\d{1,4})\] \S*\Z")
+_WARNING_ORIGIN = re.compile(rb"(?<![\w.-])([\w.-]+):(\d{1,10}):\d{1,10} \[(\d{1,4})\] \S*(?: \([^()]*\))?\Z")
 
 
 def read(source: Source, options: ReadOptions) -> Trace:
@@ -51,23 +54,33 @@ def read(source: Source, options: ReadOptions) -> Trace:
     for file in source.files:
         log.read(Lines(file, notes))
     processes = log.finish()
-    if not (log.watchdog or any(process.memberships for process in processes)):
+    has_communicators = any(process.memberships for process in processes)
+    if not (log.stderr or has_communicators):
         if re.match(benchmark_output.PATTERN, ByteStream(source.files[0].path, source.label, HEAD_BYTES).head()):
             raise NotATrace(source.label, benchmark_output.NOT_A_TRACE)
-        cause = f"is an NCCL log with no communicator or call in it{earliest_report(processes)}"
-        raise NotATrace(source.label, f"{cause}; set NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL,TUNING")
+        cause = "is an NCCL log with no communicator or call in it"
+        advice = "set NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL,TUNING"
+        if not processes and any("NCCL" not in report.text for report in log.stderr.stray.reports):
+            advice = "run the job under `commscope record`"
+        raise refusal(source.label, cause, advice, [*processes, log.stderr.stray])
     notes.append(damaged_note(log.damaged))
+    if not (processes or log.stderr.names_nccl):
+        return text_trace("pytorch_log", processes, notes, log.stderr)
     if not any(member.ops for process in processes for member in process.memberships):
         notes.append(noted(NoteCode.NO_CALLS, "The NCCL logs list no calls; set NCCL_DEBUG_SUBSYS=INIT,COLL,TUNING."))
     elif not log.timed:
         settings = 'NCCL_DEBUG_TIMESTAMP_LEVELS=ALL and NCCL_DEBUG_TIMESTAMP_FORMAT="[%F %T.%6f] " (NCCL 2.26 or later)'
         notes.append(noted(NoteCode.NO_TIMESTAMPS, f"Enqueue skew needs times finer than a second; set {settings}."))
-    return text_trace("nccl_log", processes, notes, log.watchdog)
+    return text_trace("nccl_log", processes, notes, log.stderr)
 
 
 @lru_cache(maxsize=256)
 def _operation(name: bytes) -> int:
     return operation(text(name))
+
+
+def _start(found: re.Match[bytes] | Message) -> int:
+    return found.start if isinstance(found, Message) else found.start()
 
 
 class _Log:
@@ -78,28 +91,38 @@ class _Log:
         self._to_tune: dict[tuple[bytes, bytes, int | None], Membership] = {}  # the last call, of each op and of any
         self._ended: list[Process] = []
         self._splits: Counter[tuple[Process, str, bytes]] = Counter()
-        self.watchdog = Watchdog()
+        self.stderr = StandardError()
         self._newest: Process | None = None  # in this file
         self._in_file: set[Process] = set()
 
     def read(self, lines: Lines) -> None:
-        self._in_file, self._newest = set(), None
-        self.watchdog.begin_file()
+        self._in_file, self._newest, has_folded_calls = set(), None, False
+        self.stderr.begin_file()
         for block in lines.blocks():
             whole = block.endswith(b"\n")
             found = []
-            matches = (_MESSAGE.finditer(block), _WARNING.finditer(block), Watchdog.matches(block))
-            for match in merge(*matches, key=re.Match.start):
-                if match.re is _MESSAGE:
+            for match in self._in_order(block):
+                if isinstance(match, Message):
+                    self.stderr.read(match, self._newest)
+                elif match.re is _MESSAGE:
                     found.append(self._message(block, match, whole))
-                elif match.re is _WARNING:
-                    self._warning(before(block, match.start(), _PREFIX_BYTES), match)
                 else:
-                    self.watchdog.read(block, match, self._newest)
+                    self._warning(before(block, match.start(), _PREFIX_BYTES), match)
+            has_folded_calls |= any(b": opCount " in fold.line for fold in self.stderr.folded.values())
             if block and not whole and not (found and found[-1]) and (b"NCCL" in block or len(block) < _PREFIX_BYTES):
                 lines.mark_cut()
+        self.stderr.has_folded_calls |= has_folded_calls
         for process in self._in_file:
-            process.cut = lines.cut and not self.watchdog.timed_out_in_file
+            process.cut = lines.cut and not self.stderr.timed_out_in_file
+            for member in process.memberships if has_folded_calls else ():
+                member.intact = 0
+
+    def _in_order(self, block: bytes) -> Iterable[re.Match[bytes] | Message]:
+        cues = Cues(block)
+        infos = _MESSAGE.finditer(block) if b"] NCCL INFO " in cues else ()
+        warnings = _WARNING.finditer(block) if b" NCCL WARN " in cues else ()
+        messages = self.stderr.messages(cues)
+        return merge(infos, warnings, messages, key=_start) if messages or warnings else infos
 
     def _message(self, block: bytes, match: re.Match[bytes], whole_line: bool) -> bool:
         """Whether it could be read."""
@@ -197,7 +220,9 @@ class _Log:
             devices = list(self._processes.get((host, pid), ()))  # a helper thread may not have set its device
             process = self._process(host, pid, devices[0] if len(devices) == 1 else int(origin[3]))
             if not process.reports:
-                process.reports.append(Report("error", "NCCL WARN " + quote(match[1]), self.watchdog.next_in_order()))
+                process.reports.append(Report("error", "NCCL WARN " + quote(match[1]), self.stderr.next_in_order()))
+        else:
+            self.stderr.report_stray("NCCL WARN " + quote(match[1]))
 
     def finish(self) -> list[Process]:
         processes = self._ended + [process for devices in self._processes.values() for process in devices.values()]

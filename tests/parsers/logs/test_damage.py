@@ -10,9 +10,12 @@ import pytest
 
 from commscope.base.errors import CommscopeError
 from tests.parsers.logs import logfiles as f
-from tests.parsers.logs.common import test_watchdog_lines as pasted
 from tests.parsers.logs.hccl import test_failures as failures
 from tests.parsers.logs.ras import test_ras as ras
+from tests.parsers.logs.stderr import test_checks as checks
+from tests.parsers.logs.stderr import test_folds as folded
+from tests.parsers.logs.stderr import test_watchdog_lines as pasted
+from tests.parsers.logs.stderr import test_wording as wordings
 
 ODD_NUMBERS = (b"0", b"1", b"7", b"-1", b"9999999", b"4294967295", b"9" * 18, b"9" * 19, b"9" * 200, b"", b"1e400")
 ODD_VALUES = (None, True, -1, 0, 2**62, 2**70, 1.5, float("nan"), "", "7", "x" * 2000, [], [[]], [None], {}, {"a": 1})
@@ -40,6 +43,8 @@ def pasted_files():
     yield (failures.agent(0) + "".join(failures.error(0, line) for line in errors)).encode()
     yield failures.quoted(failures.EI0002[0], 1, 0).encode()
     yield (pasted.timeouts([0, 1]) + pasted.signal(2, 2, 2) + "[rank3]: KeyError: 1\n").encode()
+    yield (checks.absent(0, "Ranks 1, 2") + checks.reached(3) + checks.differs(4, 0, 1, seat=0)).encode()
+    yield (wordings.nccl2(0) + wordings.stuck(1) + folded.ray(f.watchdog(2), 2)).encode()
     yield ((ras.HEAD + ras.one_behind()) * 2).encode()
 
 

@@ -94,11 +94,10 @@ def _place(op: int, group: str | None, seq: int | None, wait: Wait | None = None
 
 def _opening(scene: Scene, op: int, group: str | None, seq: int | None, step: int | None) -> str:
     states = scene.log.states.values()
-    is_stuck = (
-        any(state.stalled or state.event == "frozen" for state in states)
-        if states
-        else bool(scene.sets or scene.mismatch)
-    )
+    if states:
+        is_stuck = any(state.stalled or state.event == "frozen" for state in states)
+    else:
+        is_stuck = bool(scene.sets or scene.mismatch or scene.log.stuck) and not scene.has_failed_calls
     verb = "Timed out" if scene.timed_out else "Stuck" if is_stuck else "Failed"
     when = "" if step is None else f"in step {step}"
     if not (scene.sets or scene.mismatch):
@@ -112,13 +111,15 @@ def _caveat(scene: Scene) -> str:
     if log.states:
         is_live = all(state.event == "stalled" for state in log.states.values())
         return " The job had not ended, and may yet go on." if is_live and not scene.vanished else ""
-    is_proven = scene.timed_out or log.unchanged or any(fault.kind in ("unreachable", "link") for fault in log.faults)
+    is_proven = scene.timed_out or log.unchanged or scene.is_stated
     return "" if is_proven else " No timeout is recorded, so check that the job was not still running."
 
 
 def _mismatch(
     log: LogRecords, groups: Mapping[str, Sequences], sets: list[Blocked], timed_out: bool, doubts: list[Note]
 ) -> Mismatch | None:
+    if found := wait_graph.stated_mismatch(log):
+        return found
     for group in groups.values():
         if len(group.members) > 1 and (found := wait_graph.mismatch_in_calls(group)):
             if wait_graph.stopped_the_job(found, group, timed_out, log.snapshot):
@@ -128,14 +129,14 @@ def _mismatch(
                 noted(NoteCode.MISMATCHED_CALLS, f"{message}. Lines may be lost; later calls were not matched.")
             )
     found = wait_graph.mismatch_in_waits(sets)
-    if found and 2 * (len(found.calls) - len(found.ranks)) < _size(log, found.group):
+    if found and (log.folded or 2 * (len(found.calls) - len(found.ranks)) < _size(log, found.group)):
         return replace(found, ranks=sorted(found.calls), clear=False)  # a majority of the few that were collected
     return found
 
 
-def _size(log: LogRecords, name: str) -> int:
+def _size(log: LogRecords, name: str | None) -> int:
     """Or the least that it can be."""
-    group = log.groups.get(name) or LogGroup(None, ())
+    group = log.groups.get(name or "") or LogGroup(None, ())
     return group.size or (max(group.ranks, default=0) + 1 if group.description == "default_pg" else 0)
 
 
@@ -215,12 +216,14 @@ def _evidence(scene: Scene, stacks: Sequence[HangStack], mute: set[int]) -> list
         lines.append(f"{rank_list(scene.vanished)} wrote a trace, but no evidence")
     lines += islice((fault.text for fault in log.faults if fault.kind in ("unreachable", "link")), _MOST_PLACES)
     if mismatch := scene.mismatch:
-        for call, _ in Counter(mismatch.calls.values()).most_common(_MOST_PLACES):
-            callers = [rank for rank, own in mismatch.calls.items() if own == call]
-            lines.append(f"{rank_list(callers)} called {describe_call(call)}")
+        calls = mismatch.words or {rank: describe_call(call) for rank, call in mismatch.calls.items()}
+        for call, _ in Counter(calls.values()).most_common(_MOST_PLACES):
+            lines.append(f"{rank_list([rank for rank, own in calls.items() if own == call])} called {call}")
         lines += [f"the tag of rank {rank} is {tag}" for rank, tag in islice(mismatch.tags.items(), _MOST_PLACES)]
     lines += [_wait_line(blocked, mute) for blocked in scene.sets[:_MOST_PLACES]]
     lines += islice(_lags(scene), _MOST_PLACES)
+    if log.stuck:
+        lines.append(f"PyTorch's watchdog got stuck on {rank_list(log.stuck)}")
     errors = [fault for fault in log.faults if fault.kind in ("error", "raised")]
     lines += [_error_line(fault) for fault in errors[:1]]
     if log.unsure:
@@ -231,7 +234,7 @@ def _evidence(scene: Scene, stacks: Sequence[HangStack], mute: set[int]) -> list
 def _wait_line(blocked: Blocked, mute: set[int]) -> str:
     first, peers = blocked.waits[0], {peer for wait in blocked.waits for peer in wait.peers}
     place = _place(_commonest_op(wait.op for wait in blocked.waits), first.group, blocked.seq, first)
-    verb = "timed out" if any(wait.timed_out for wait in blocked.waits) else "waited"
+    verb = "timed out" if any(wait.timed_out for wait in blocked.waits) else "failed" if first.failed else "waited"
     awaited = [rank_list(peers)] * bool(peers) + sorted({peer for wait in blocked.waits for peer in wait.unplaced})
     line = f"{rank_list({wait.rank for wait in blocked.waits})} {verb} {place}"
     line += f", awaiting {'; '.join(awaited[:_MOST_PLACES])}" if awaited else ""

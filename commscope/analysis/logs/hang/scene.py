@@ -92,6 +92,16 @@ class Scene:
             by_group.setdefault(wait.group, []).append(wait)
         return by_group
 
+    @cached_property
+    def has_failed_calls(self) -> bool:
+        return any(wait.failed for wait in self.log.waits)
+
+    @property
+    def is_stated(self) -> bool:
+        """The log says outright that the job broke down, though not by a timeout."""
+        is_cut_off = any(fault.kind in ("unreachable", "link") for fault in self.log.faults)
+        return is_cut_off or bool(self.log.stuck) or self.has_failed_calls
+
     @property
     def is_hang(self) -> bool:
         log = self.log
@@ -100,12 +110,13 @@ class Scene:
             lost_one = (self.vanished or self.ranks_that("killed")) and self.ranks_that("terminated")
             stalled = any(state.stalled for state in log.states.values())
             return bool(failed or lost_one or stalled or (self.sets and self.timed_out))
-        if self.mismatch or any(fault.kind in ("unreachable", "link") for fault in log.faults):
+        if self.mismatch or self.is_stated:
             return True
         return bool(self.sets) and (self.timed_out or log.unchanged or self._looks_stalled())
 
     def _looks_stalled(self) -> bool:
-        if self.log.running or any(map(_outran, self.groups.values())):
+        unnamed = any(wait.op_unnamed for wait in self.log.waits)
+        if self.log.running or any(_outran(group, unnamed) for group in self.groups.values()):
             return False
         all_wait = self.waiters | self.idle >= set(self.log.ranks)
         if all_wait and (self.lagging or (self.log.pending_only and self.stopped_short)):
@@ -114,10 +125,10 @@ class Scene:
 
     def _ended_elsewhere(self) -> bool:
         """Whether a collective that is pending in one dump has ended in another, as when a running job is dumped."""
-        waits = (wait for wait in self.log.waits if wait.op in SYNCHRONISING and wait.seq)
+        waits = (wait for wait in self.log.waits if (wait.op in SYNCHRONISING or wait.op_unnamed) and wait.seq)
         return any((group := self.groups.get(w.group or "")) and group.finished >= (w.seq or 0) for w in waits)
 
 
-def _outran(group: Sequences) -> bool:
-    """A member has finished a collective that needs all, and that another had not enqueued."""
-    return bool(group.reached) and group.finished > group.slowest[0] and group.next_op in SYNCHRONISING
+def _outran(group: Sequences, unnamed: bool) -> bool:
+    """A member has finished a collective that needs all, or may, and that another had not enqueued."""
+    return bool(group.reached) and group.finished > group.slowest[0] and (unnamed or group.next_op in SYNCHRONISING)

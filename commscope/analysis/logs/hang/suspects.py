@@ -17,6 +17,7 @@ _CALLS_PAST_A_SKIP = 2  # that the rank which skipped may enqueue before its pee
 _ERROR_WIDTH = 160  # in the message; the whole error is in `stacks` or `evidence`
 _OWN_LOGS = "Read the suspects' own logs from before the hang, and their hosts' system logs."
 _SAME_CALLS = "Find the branch or the data that makes ranks call different collectives; all must make the same calls."
+_UNNAMED = " The logs do not name the call, and a rank can finish one such as a broadcast without the others."
 _MORE_LOGS = "Collect the logs of every rank, or run the job under `commscope record`."
 
 
@@ -89,7 +90,7 @@ def _skips(scene: Scene) -> Iterator[Skip | None]:
     for group in scene.groups.values() if scene.log.states else ():
         yield skipped_in_a_step(group, scene.log.states)
     if mismatch := scene.mismatch:
-        if mismatch.seq and mismatch.group in scene.groups:
+        if mismatch.seq and mismatch.group and mismatch.group in scene.groups:
             yield skipped_at(scene.groups[mismatch.group], mismatch.seq)
     elif scene.vanished or scene.ranks_that("aborted"):  # gloo aborts a rank that receives more than it expects
         for group in scene.groups.values():
@@ -109,6 +110,9 @@ def _mismatched(scene: Scene) -> Verdict | None:
     if not (mismatch := scene.mismatch):
         return None
     ranks = rank_list(mismatch.ranks)
+    if not mismatch.clear and len(set(mismatch.words.values())) == 1:
+        text = f"The call of {ranks} differs from that of a member with no log here: the evidence names nobody."
+        return Verdict(text, _SAME_CALLS)
     if not mismatch.clear:
         return Verdict(f"The calls of {ranks} differ, with no majority: the evidence names nobody.", _SAME_CALLS)
     where = _where(scene, mismatch.ranks, ", in")
@@ -189,21 +193,25 @@ def _silent(scene: Scene) -> Verdict | None:
         group = log.groups.get(name or "") or LogGroup(None, log.ranks if name is None else ())
         members, size = group.ranks, group.size or len(group.ranks)
         needs_all = all(
-            wait.op in SYNCHRONISING or wait.creating for wait in blocked.waits if wait.has_op or not log.states
+            wait.op in SYNCHRONISING or wait.creating or (wait.op_unnamed and not wait.has_op and name is not None)
+            for wait in blocked.waits
+            if wait.has_op or not log.states
         )
         silent = [rank for rank in members if rank not in scene.waiters]
         missing = [rank for rank in silent if rank not in logged]
-        if 2 * len(logged) < size or (name is None and log.snapshot):
+        # A call that failed on the host names no group, and the job's other ranks may not be in it.
+        if 2 * len(logged) < size or (name is None and (log.snapshot or blocked.waits[0].failed)):
             continue
         is_whole = len(members) == (group.size or max(members, default=0) + 1)
         if needs_all and is_whole and not (log.snapshot or missing) and _are_few(silent, size):
             quiet.update(silent)
         if _are_few(missing, size) and (size > _PAIR or scene.roots) and (log.snapshot or missing == silent):
             unlogged.update(missing if needs_all else scene.roots.intersection(missing))
+    doubt = _UNNAMED * all(wait.op_unnamed for wait in log.waits)
     if quiet := quiet - log.unsure - log.excused:
-        return Verdict(f"Only {rank_list(quiet)} reported no timeout: look there first.", _OWN_LOGS, quiet)
+        return Verdict(f"Only {rank_list(quiet)} reported no timeout: look there first.{doubt}", _OWN_LOGS, quiet)
     if unlogged := unlogged - log.unsure - log.excused:
-        text = f"Only {rank_list(unlogged)} left no log: look there first, or add the missing files."
+        text = f"Only {rank_list(unlogged)} left no log: look there first, or add the missing files.{doubt}"
         return Verdict(text, _MORE_LOGS, unlogged)
     return None
 
@@ -246,6 +254,11 @@ def _nobody(scene: Scene) -> Verdict:
         advice = "Read the stacks. If this is a long phase with no steps, raise --hang-after."
     elif unplaced:
         reason = unplaced
+    elif scene.log.folded:
+        reason = "Ray folded the lines of several ranks into one, so a rank that seems silent may have failed too"
+        advice = "Give the workers' own logs, or run the job with RAY_DEDUP_LOGS=0."
+    elif scene.log.stuck and not scene.waiters:
+        reason = f"the watchdog got stuck on {rank_list(scene.log.stuck)}, which can befall a rank that only waits"
     elif scene.roots - scene.log.excused:
         reason = f"the waits lead to {rank_list(scene.roots - scene.log.excused)}, whose logs are missing or incomplete"
     elif scene.circle:
@@ -253,6 +266,8 @@ def _nobody(scene: Scene) -> Verdict:
         advice = "Check the order of their calls" + ("." if scene.behind else ", and the network between them.")
     elif scene.behind:
         reason = f"{rank_list(scene.behind)} fell behind, but may have been waiting for others"
+    elif awaited := sorted({peer for wait in scene.log.waits for peer in wait.unplaced}):
+        reason = f"ranks awaited {awaited[0]}{' and others' * (len(awaited) > 1)}, whose global rank is not logged"
     elif not all(wait.op in SYNCHRONISING or not wait.has_op for wait in scene.log.waits):
         reason = "ranks can finish such a call without the others, so silence accuses none"
     elif _every_member_waits(scene):

@@ -36,23 +36,25 @@ class Blocked:
 
 @dataclass(frozen=True)
 class Mismatch:
-    group: str
+    group: str | None
     seq: int | None
     calls: Mapping[int, Call]
     ranks: list[int]
     clear: bool  # the others are a majority
     tags: Mapping[int, str] = field(default_factory=dict)  # where only they tell the calls apart
+    words: Mapping[int, str] = field(default_factory=dict)  # where the log itself describes each call
 
 
 def blocked_sets(log: LogRecords, groups: Mapping[str, Sequences], mute: Collection[int]) -> list[Blocked]:
     """`mute` ranks have stopped and left no record of their calls, so whoever waits in their groups awaits them."""
-    places: dict[tuple[str | None, int | None, bool], list[Wait]] = defaultdict(list)
+    places: dict[tuple[str | None, int | None, bool, object], list[Wait]] = defaultdict(list)
     for wait in _without_answered_peers(_with_groups(log, groups), log.snapshot):
         collective = not wait.connecting and wait.op not in POINT_TO_POINT
-        places[wait.group, wait.seq if log.snapshot else None, collective].append(wait)
+        how = (wait.op, wait.timed_out, *wait.peers) if wait.failed else None  # all that tells such waits apart
+        places[wait.group, wait.seq if log.snapshot else None, collective, how].append(wait)
     by_progress: dict[str, list[tuple[int, int]]] = {}
     sets = []
-    for (name, seq, collective), waits in places.items():
+    for (name, seq, collective, _), waits in places.items():
         absent: Sequence[int] = ()
         group = groups.get(name or "") if collective else None
         if group and seq is not None:
@@ -82,7 +84,7 @@ def _with_groups(log: LogRecords, groups: Mapping[str, Sequences]) -> list[Wait]
             own[calls.rank].append(groups[calls.group])
     waits = []
     for wait in log.waits:
-        found = own[wait.rank] if wait.group is None and not wait.connecting else []
+        found = own[wait.rank] if wait.group is None and not (wait.connecting or wait.failed) else []
         if len(found) > 1:
             found = [group for group in found if group.reached.get(wait.rank, 0) > group.slowest[0]]
             found = [group for group in found if wait.op in (group.next_op, UNKNOWN_OP)]
@@ -131,6 +133,16 @@ def mismatch_in_waits(sets: Sequence[Blocked]) -> Mismatch | None:
             if tags := _odd_tags(waits):
                 return Mismatch(str(group), seq, calls, sorted(tags), True, tags)
     return None
+
+
+def stated_mismatch(log: LogRecords) -> Mismatch | None:
+    if not (stated := log.disagreement):
+        return None
+    usual, count = Counter(stated.calls.values()).most_common(1)[0]
+    odd = [rank for rank, call in stated.calls.items() if call != usual]
+    clear = bool(odd) and stated.size is not None and 2 * count > stated.size and not log.folded
+    calls = {wait.rank: call_of(wait.op, None) for wait in log.waits if wait.rank in stated.calls}
+    return Mismatch(None, None, calls, sorted(odd if clear else stated.calls), clear, words=stated.calls)
 
 
 def _odd_tags(waits: Mapping[int, Wait]) -> dict[int, str]:

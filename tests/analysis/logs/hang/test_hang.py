@@ -151,20 +151,39 @@ def test_a_hang_from_the_traces_stands_unless_the_logs_show_one(tmp_path):
     assert add_logs(traced, [LogRecords([0, 1], [], {}, [Wait(0, peers=[1])])]).hang.suspects == [1]
 
 
-def test_a_dump_written_moments_after_the_call_is_of_a_running_job(tmp_path):
-    write_dumps(tmp_path, [dump(PENDING), dump(DONE), dump(PENDING)])
-    for path in tmp_path.iterdir():
-        os.utime(path, ns=(0, f.EPOCH_NS + 50 * 10**6))
-    assert analyze(tmp_path).hang is None
+GLOO_DONE = entry(1, "gloo:all_reduce", "scheduled", retired=True)
 
 
-@pytest.mark.parametrize(("age_s", "hung"), [(0.1, False), (30, True), (86_400, False)], ids=["now", "later", "copied"])
-def test_on_gloo_only_the_files_time_proves_a_stall(tmp_path, age_s, hung):
-    done, pending = entry(1, "gloo:all_reduce", "scheduled", retired=True), entry(2, "gloo:all_reduce", "scheduled")
-    for path in write_dumps(tmp_path, [dump([done, pending], 2), dump([done], 2)]).iterdir():
-        os.utime(path, ns=(0, f.EPOCH_NS + int(age_s * 10**9)))
-    result = analyze(tmp_path)
-    assert (result.hang is not None, "pending_work" in codes(result)) == (hung, not hung)
+@pytest.mark.parametrize(
+    ("entries", "suspects"),
+    [
+        ([PENDING, DONE, PENDING], [1]),
+        ([PENDING] * 3, None),
+        ([[GLOO_DONE, entry(2, "gloo:all_reduce", "scheduled")], [GLOO_DONE]], None),
+        ([[GLOO_DONE]] * 3, None),
+    ],
+    ids=["one is idle", "all in flight", "pending on gloo", "ended on gloo"],
+)
+def test_a_files_time_changes_nothing(tmp_path, entries, suspects):
+    write_dumps(tmp_path, [dump(own, len(entries)) for own in entries])
+    results = []
+    for age_s in (0.05, 30, 601, 86_400):  # the timeout is 600 s
+        for path in tmp_path.iterdir():
+            os.utime(path, ns=(0, f.EPOCH_NS + int(age_s * 10**9)))
+        results.append(analyze(tmp_path))
+    assert results == results[:1] * 4 and (results[0].hang and results[0].hang.suspects) == suspects
+
+
+@pytest.mark.parametrize(("seen_after_s", "timed_out"), [(599, False), (600, True)])
+def test_a_time_inside_the_dump_proves_a_timeout(tmp_path, seen_after_s, timed_out):
+    late = entry(3, state="started", time_discovered_started_ns=f.EPOCH_NS + 3 * 10**6 + seen_after_s * 10**9)
+    assert (analyze(write_dumps(tmp_path, [dump([*DONE, late])] * 3)).hang is not None) == timed_out
+
+
+def test_a_traces_suspect_outlasts_a_log_that_names_nobody(tmp_path):
+    summary = analyze(write_dumps(tmp_path, [dump(DONE)])).summary
+    traced = Document(summary=summary, hang=Hang(suspects=[1], message="t"))
+    assert add_logs(traced, [LogRecords([0], [], {}, [Wait(0)])]).hang == traced.hang
 
 
 def test_a_ring_that_dropped_the_groups_entries_accuses_nobody(tmp_path):

@@ -1,0 +1,1 @@
+"""What PyTorch, its backends and the launcher print on standard error as a job hangs or fails."""
