@@ -17,9 +17,9 @@ from commscope.model.trace import Trace, compact_ranks, rank_in_name
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.io.sources import File, Source
 from commscope.parsers.logs.common.processes import MOST_RANKS
-from commscope.parsers.logs.common.records import log_trace
 from commscope.parsers.logs.flight_recorder.content import Config
 from commscope.parsers.logs.flight_recorder.dump import Dump, read_dump
+from commscope.parsers.logs.records import log_trace
 
 _MOST_DIGITS = 9  # past MOST_RANKS already, and int() refuses thousands of digits
 _RANK_AT_END = re.compile(r"(?<!\d)(\d{1,7})(?:\.[A-Za-z]\w*)*\Z")

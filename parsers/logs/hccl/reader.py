@@ -14,10 +14,10 @@ from commscope.parsers.io.sources import File, Source
 from commscope.parsers.logs.common.cues import Cues
 from commscope.parsers.logs.common.lines import Lines, before, damaged_note, text, time_ns
 from commscope.parsers.logs.common.processes import Membership, Process
-from commscope.parsers.logs.common.records import refusal, text_trace
 from commscope.parsers.logs.hccl.failures import FAILURE, Failures, quoted_reports
 from commscope.parsers.logs.hccl.fields import Fields, bytes_of, fields_of, number, split_tag
 from commscope.parsers.logs.hccl.join_files import join_parts
+from commscope.parsers.logs.records import refusal, text_trace
 from commscope.parsers.logs.stderr.ranks import StandardError
 from commscope.parsers.logs.stderr.wording import CANN_HEADER
 

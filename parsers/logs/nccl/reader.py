@@ -19,7 +19,7 @@ from commscope.parsers.io.sources import HEAD_BYTES, Source
 from commscope.parsers.logs.common.cues import Cues
 from commscope.parsers.logs.common.lines import Lines, before, damaged_note, quote, text, time_ns
 from commscope.parsers.logs.common.processes import MOST_RANKS, Membership, Process, Report
-from commscope.parsers.logs.common.records import refusal, text_trace
+from commscope.parsers.logs.records import refusal, text_trace
 from commscope.parsers.logs.stderr.ranks import StandardError
 from commscope.parsers.logs.stderr.wording import Message, global_rank
 

@@ -14,8 +14,8 @@ from commscope.options.read_options import ReadOptions
 from commscope.parsers.io.quoting import library_detail
 from commscope.parsers.io.sources import File, Source
 from commscope.parsers.logs.common.lines import Lines
-from commscope.parsers.logs.common.records import log_trace
 from commscope.parsers.logs.ras.report import Communicator, Report, json_reports, text_reports
+from commscope.parsers.logs.records import log_trace
 
 _MOST_BYTES = 64 << 20  # it is read whole; the JSON of 10,000 GPUs in a few communicators each has about half of this
 
