@@ -42,7 +42,7 @@ def log_trace(
 
 
 def text_trace(name: str, processes: Sequence[Process], notes: list[Note], stderr: StandardError) -> Trace:
-    strays = [process for process in (*processes, stderr.stray) if process.is_stray]
+    strays = [process for process in processes if process.is_stray]
     processes = [process for process in processes if not process.is_stray]
     ranks, world = number(latest_run(processes, notes), notes)
     account = stderr.attach(ranks, len(ranks) == len(processes), world, notes)
@@ -73,7 +73,7 @@ def text_trace(name: str, processes: Sequence[Process], notes: list[Note], stder
         unsure,
         absent=account.absent,
         excused=account.excused,
-        faults=[*account.faults, *faults_of(places, strays)],
+        faults=[*account.faults, *faults_of(places, [*strays, stderr.stray])],
         stuck=account.stuck,
         folded=account.folded,
         disagreement=account.disagreement,

@@ -65,7 +65,7 @@ class StandardError:
         self.stray = Process("", 0)  # holds the first error of no known rank
         self.timed_out_in_file = False
         self.names_nccl = False
-        self._names_library = False
+        self._names_library, self._first_signal = False, ""
 
     def __bool__(self) -> bool:
         """Whether some rank had trouble in communication."""
@@ -102,6 +102,7 @@ class StandardError:
             if not (own.logged or own.exception or own.has_hung):
                 own.logged = Report("error", quote(message.text), self.next_in_order())
         elif message.kind == "signal":
+            self._first_signal = self._first_signal or quote(message.text)
             self._signal(own, message.fields, group, newest)
         else:
             self._folded_waits.add((message.kind, *message.fields), self._file, rank, hidden)
@@ -167,6 +168,8 @@ class StandardError:
         groups = self._name_groups(lines, size, forget=are_local or any(member.ops for member in members))
         self._hand_over(lines, ranks, name)
         timeouts = [own for process in ranks for own in process.timeouts]
+        if self._first_signal and not any(own.expired for own in timeouts):  # some rank failed, whose log is not here
+            self.report_stray(self._first_signal)
         if not world and any(own.group == name for own in timeouts):
             groups[name] = LogGroup(None, sorted(ranks.values()), _DEFAULT_GROUP)
         folded = bool(self._folded_waits or self._folded_causes or self.has_folded_reports)
@@ -178,6 +181,8 @@ class StandardError:
             notes.append(noted(NoteCode.RANK_GUESSED, message, severity="warning"))
             return replace(account, excused=everyone)
         checks = {rank: own.check for rank, own in lines.items() if own.check}
+        message = "PyTorch's checks number ranks within their group, which was taken to be the whole job."
+        notes.append(noted(NoteCode.RANK_GUESSED, message, bool(checks) and not has_global, severity="warning"))
         busy = {rank for process, rank in ranks.items() if process.timeouts and rank not in checks}
         faults, disagreement = read_checks(checks, busy, size, has_subgroups, notes)
         behind, excused = _progress(lines, name, timeouts)

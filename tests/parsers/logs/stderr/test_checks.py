@@ -50,6 +50,11 @@ def test_a_monitored_barrier_counts_within_its_group(tmp_path, lines, suspects, 
     assert ("rank_guessed" in codes(result), "consecutive" in result.verdict) == (assumed, assumed)
 
 
+def test_a_barrier_from_before_pytorch_prefixed_its_lines(tmp_path):
+    result = analyze(write(tmp_path / "a.log", absent(0, "Rank 1")[9:], reached(2)[9:]))
+    assert result.hang.suspects == [1] and "rank_guessed" in codes(result)
+
+
 def test_a_rank_that_missed_the_barrier_because_it_waited_elsewhere(tmp_path):
     assert 2 not in hang_of(tmp_path, inits(4), timeouts([2]), absent(0, "Rank 2"), reached(1), reached(3)).suspects
 

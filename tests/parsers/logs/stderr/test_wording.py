@@ -82,6 +82,11 @@ def test_lines_around_a_dump_signal_are_no_errors_of_their_own(tmp_path):
     assert result.hang.suspects == [3] and "unknown_error" not in codes(result)
 
 
+def test_a_dump_signal_from_a_rank_whose_log_is_missing_is_no_healthy_job(tmp_path):
+    result = analyze(write(tmp_path / "a.log", inits(4), signal(3, 2, 2, "another rank")))
+    assert result.hang is None and "may have failed" in result.verdict
+
+
 NOVEL = [
     logged(1, "ProcessGroupNCCL", "novel"),
     logged(1, "socket", "[c10d] novel", "F"),
