@@ -201,7 +201,7 @@ def _describe(report: Process, fields: Fields, rest: bytes) -> None:
             timeout.seq = number(fields, b"index", b"opindex", below=_NO_INDEX)
         if timeout.size is None:
             timeout.size = bytes_of(fields)
-        rank = number(fields, b"rankid", b"localrank", b"rank")
+        rank = number(fields, b"rankid", b"localrank", b"rank" if b"ranksize" in fields else b"")
         if rank is not None or not report.memberships:
             report.memberships = [Membership(None, number(fields, b"ranksize"), rank)]
         member = report.memberships[0]

@@ -42,6 +42,12 @@ def test_a_lines_header(tmp_path, change):
     assert analyze(write(tmp_path / "a.log", lines.replace(*change))).hang.suspects == [1]
 
 
+def test_a_vector_cores_report_has_a_plain_rank_and_a_counter_for_a_tag(tmp_path):
+    line = "[TaskExceptionHandler][AIV]Task run failed, para information is deviceId[0], tag[{}],rank[{}],rankSize[4]"
+    result = job(tmp_path, *(error(rank, line.format(7 + rank // 3, rank)) for rank in (0, 1, 3)))
+    assert (list(waits(result)), result.hang.mismatched) == ([0, 1, 3], [])
+
+
 def test_a_calls_fields(tmp_path):
     call = hccl_call(0).replace("dataType[", "data_type:[").replace("deviceLogicId[", "DeviceLogicID [")
     assert counts(analyze(write(tmp_path / "a.log", hccl_init(0, 0, 1), call))) == {"all_reduce": (1, 1024)}

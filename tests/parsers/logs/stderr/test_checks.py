@@ -82,6 +82,12 @@ def test_fingerprints_need_a_majority_of_their_group(tmp_path, lines, suspects):
     assert (hang.suspects, hang.op) == (suspects, "all_reduce") and "REDUCE." not in " ".join(hang.evidence)
 
 
+def test_the_first_wording_of_a_mismatch_names_no_other_rank(tmp_path):
+    line = "RuntimeError: Detected mismatch between collectives on ranks. Rank {} is running inconsistent collective: "
+    calls = (f"{line.format(r)}CollectiveFingerPrint(OpType=ALLREDUCE, TensorShape=[{8 + r % 2}]\n" for r in range(3))
+    assert hang_of(tmp_path, *calls).suspects == [1]
+
+
 JOB = """
 import datetime, os, sys, time, torch, torch.distributed as dist
 
