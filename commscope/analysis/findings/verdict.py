@@ -10,9 +10,15 @@ from commscope.result.units import duration
 
 def verdict(stakes: Stakes) -> str:
     """Where copies or the host cost more than communication, they come first."""
+    if stakes.document.hang:
+        return stakes.document.hang.message
+    if find_note(stakes.document.notes, NoteCode.UNKNOWN_ERROR):
+        return f"The logs hold an error that commscope cannot explain, so the job may have failed. {_figures(stakes)}"
+    return _figures(stakes)
+
+
+def _figures(stakes: Stakes) -> str:
     document, summary = stakes.document, stakes.document.summary
-    if document.hang:
-        return document.hang.message
     if summary.exposed_fraction is None:
         if find_note(document.notes, NoteCode.MISSING_KERNELS):
             return "Exposed communication is unknown: most of the device's work was not recorded."
