@@ -13,7 +13,7 @@ from commscope.model.vocabulary import ALL_REDUCE, COMM, COMPUTE, HOST, SEND_REC
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.common.classify_events import classify
 from commscope.parsers.common.json_numbers import small_number
-from commscope.parsers.common.named_spans import innermost_work
+from commscope.parsers.common.nesting import innermost_work
 from commscope.parsers.trace_json.spans import Rows, Spans
 from commscope.parsers.xla.hlo import COLLECTIVE
 from commscope.parsers.xla.host import HOST_PROCESS, with_steps

@@ -19,7 +19,7 @@ from commscope.parsers.common.classify_events import classify
 from commscope.parsers.common.clean_events import clean_device_events
 from commscope.parsers.common.json_numbers import small_number, whole_number
 from commscope.parsers.common.limits import BARELY_USED
-from commscope.parsers.common.named_spans import innermost_work
+from commscope.parsers.common.nesting import ROUNDING_NS, innermost_work
 from commscope.parsers.trace_json.scanner import Id
 from commscope.parsers.trace_json.spans import Rows, Site, Spans
 from commscope.parsers.xla.cpu import read_xla_cpu
@@ -29,7 +29,6 @@ from commscope.parsers.xla.jax_folder import capped_note
 
 DEVICE = re.compile(r"/device:(TPU|GPU):(\d{1,9})(?!.*SparseCore)")
 OPS_LINE, ASYNC_LINE, STEPS_LINE, STREAM_LINE = LINES = ("XLA Ops", "Async XLA Ops", "Steps", "Stream #")
-_ROUNDING_NS = 2  # of two times that were recorded in picoseconds
 _ONLY_HALVES = (
     "Asynchronous TPU collectives show only their start and their wait, so hidden time is understated. "
     "The .xplane.pb has them whole."
@@ -129,7 +128,7 @@ def _tpu_work(spans: Spans, work: Events, devices: _Devices, options: ReadOption
     for timeline in np.unique(whole.timeline).tolist():
         own, halves = whole.take(whole.timeline == timeline), is_half & (work.timeline == timeline)
         covered_ns = Cover.of(own.start_ns, own.end_ns).within(work.start_ns[halves], work.end_ns[halves])
-        repeats[halves] = covered_ns + _ROUNDING_NS >= work.duration_ns[halves]
+        repeats[halves] = covered_ns + ROUNDING_NS >= work.duration_ns[halves]
     alone = is_half & ~repeats & work.name.test(lambda name: COLLECTIVE.match(name) and "-start" in name)
     notes.append(noted(NoteCode.ASYNC_COLLECTIVES, _ONLY_HALVES, 0 if len(whole) else int(alone.sum())))
     notes.append(noted(NoteCode.ASYNC_COLLECTIVES, _UNTIL_WAITED, len(whole)))

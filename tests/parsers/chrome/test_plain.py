@@ -20,3 +20,10 @@ def test_unknown_names_are_listed_with_the_flag_to_use(tmp_path):
     )
     assert times(analyze(tmp_path, events, comm="xfer"), "exposed_comm_ns") == [None]
     assert times(analyze(tmp_path, events, comm="xfer", compute="crunch"), "exposed_comm_ns") == [500]
+
+
+def test_a_collective_is_not_lost_to_the_copies_and_compute_inside_it(tmp_path):
+    events = [plain("all_reduce", 0, 100), plain("memcpy", 0, 10), plain("gemm", 40, 30)]
+    events += [plain("all_gather", 200, 50), plain("nccl:all_gather", 210, 20)]
+    document = analyze(tmp_path, events)
+    assert [times(document, key) for key in ("compute_ns", "comm_ns", "exposed_comm_ns")] == [[30], [120], [90]]
