@@ -1,7 +1,7 @@
 """What a parser returns: events, and what is known of the ranks and groups behind them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
@@ -14,6 +14,7 @@ from commscope.model.notes import Note, noted
 Coverage = Literal["full", "comm", "none"]
 """What device work was recorded: all of it, communication alone, or none. Exposure needs all of it."""
 
+_RANK = re.compile(r"(?i)(?<![a-z])rank([ _:=#-]*)(\d{1,7})(?!\d)")
 _JOBS_NAMED = 8  # a note must fit a few lines
 
 
@@ -116,5 +117,13 @@ def jobs_note(ranks: Mapping[str, range]) -> Note:
 
 def rank_in_name(name: str) -> int | None:
     """The number after the word `rank` in the name of a file, a process or a track."""
-    match = re.search(r"(?i)(?<![a-z])rank[ _:=#-]*(\d{1,7})(?!\d)", name)
-    return int(match[1]) if match else None
+    match = _RANK.search(name)
+    return int(match[2]) if match else None
+
+
+def rank_among(names: Iterable[str]) -> Callable[[str], int | None]:
+    """`rank_in_name` for one of these names. Beside `rank0` and `rank1`, `rank-1` is minus one: a driver, no rank."""
+    spellings = {match.groups() for match in map(_RANK.search, names) if match}
+    minus_one = {each for each in spellings if each[1] == "1" and each[0].endswith("-")}
+    signed = {(mark, one) for mark, one in minus_one if any(mark[:-1] == other for other, _ in spellings)}
+    return lambda name: None if (match := _RANK.search(name)) and match.groups() in signed else rank_in_name(name)

@@ -1,4 +1,4 @@
-"""Chrome traces from any other tool. Names decide what is work, and each process that has some is a rank."""
+"""Chrome traces from any other tool. Names decide what is work, and which processes are ranks."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from commscope.columnar.groupby import NONE
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import noted
-from commscope.model.trace import Header, Timeline, Trace, rank_in_name
+from commscope.model.trace import Header, Timeline, Trace, rank_among
 from commscope.model.vocabulary import HOST
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.common.json_numbers import whole_number
@@ -55,6 +55,8 @@ def read_plain(spans: Spans, options: ReadOptions) -> Trace:
     default = spans.numbers(rows, _kind_of_category)
     negative = np.count_nonzero(spans.where(lambda site: site.ph == "X").duration_ns < 0)
     notes = [noted(NoteCode.DROPPED_EVENTS, "Events with a negative length were dropped.", int(negative))]
+    names = {pid: spans.process_names.get(pid, str(pid)) for pid, _ in owners}
+    named_rank = rank_among(names.values())
 
     def rank_of(owner: int) -> int | None:
         if by_args:
@@ -62,7 +64,7 @@ def read_plain(spans: Spans, options: ReadOptions) -> Trace:
         pid, number = owners[owner]
         if number != NONE:  # several hosts each have a GPU 0
             return number if numbered[number] == 1 else None
-        return rank_in_name(spans.process_names.get(pid, str(pid)))
+        return named_rank(names[pid])
 
     return trace_of_spans("chrome", events, rows.rank if by_args else process, rank_of, default, options, notes)
 

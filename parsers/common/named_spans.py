@@ -49,11 +49,8 @@ def trace_of_spans(
         events, process = _joined(events, process, halves)
         message = "A process that only computes and one that only communicates were taken as one device."
         notes = [*notes, noted(NoteCode.PROCESSES_JOINED, message, len(halves))]
-    is_work = events.kind < HOST
-    owners = np.unique(process[is_work] if is_work.any() else process[:1])
-    # Spans of a process with no work, such as step markers on a host row, serve a lone device.
-    kept = np.isin(process, owners) | (len(owners) == 1)
-    events = events.replace(timeline=np.searchsorted(owners, process).clip(max=len(owners) - 1)).take(kept)
+    owners, timeline = _timelines(process, events.kind < HOST, rank_of)
+    events = events.replace(timeline=timeline).take(timeline >= 0)
     unknown = _unknown_leaves(events)
     events = innermost_work(events)
     computes, communicates = (count_by(events.timeline[events.kind == k], len(owners)) > 0 for k in (COMPUTE, COMM))
@@ -64,10 +61,29 @@ def trace_of_spans(
     coverage: list[Coverage] = [
         "full" if a else "comm" if b else "none" for a, b in zip(sure, communicates, strict=True)
     ]
-    timelines = [Timeline(rank_of(owner), coverage=c) for owner, c in zip(owners.tolist(), coverage, strict=True)]
+    timelines = [Timeline(rank_of(owner), coverage=c) for owner, c in zip(owners, coverage, strict=True)]
     if len(unknown) or not sure.all():
         notes = [*notes, _unknown_names_note(unknown, bool(sure.all()))]
     return Trace(Header(format_name, timelines, notes=notes), events)
+
+
+def _timelines(process: Array, is_work: Array, rank_of: Callable[[int], int | None]) -> tuple[list[int], Array]:
+    """The processes that are ranks, and each span's place among them or NONE.
+
+    A process is a rank if it has work, or if it names a rank that no process with work does.
+    """
+    present, own = np.unique(process, return_inverse=True)
+    working = set(np.unique(process[is_work]).tolist())
+    named = {rank_of(each): each for each in [*present[::-1].tolist(), *working]}
+    named.pop(None, None)
+    # Where the devices name no rank, the processes that do may be their hosts.
+    are_hosts = bool(working) and working.isdisjoint(named.values()) and len(named) <= len(working)
+    owners = sorted(working if are_hosts else working.union(named.values())) or present[:1].tolist()
+    place = {owner: index for index, owner in enumerate(owners)}
+    # Spans of any other process, such as step markers on a host row, serve the rank that it names, or a lone device.
+    otherwise = place[min(working)] if len(working) == 1 else 0 if len(owners) == 1 else NONE
+    places = [place.get(each, place.get(named.get(rank_of(each), NONE), otherwise)) for each in present.tolist()]
+    return owners, np.array(places, np.int32)[own]
 
 
 def _halves(kind: Array, process: Array, rank_of: Callable[[int], int | None]) -> Iterable[tuple[int, int]]:

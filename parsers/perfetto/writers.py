@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from commscope.model import export_metadata
 from commscope.model.codes import NoteCode
 from commscope.model.events import NUMBER_COLUMNS, TEXT_COLUMNS, WORDS, Events
 from commscope.model.notes import Note, noted
-from commscope.model.trace import Trace, rank_in_name
+from commscope.model.trace import Trace, rank_among
 from commscope.model.vocabulary import HOST
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.chrome.dialects import read_dialect
@@ -88,7 +88,8 @@ def _own_export(
 
 def _plain_trace(slices: Slices, timed: Timed, options: ReadOptions, notes: list[Note]) -> Trace:
     tracks = slices.tracks
-    owners = [_owner(tracks, key) for key in tracks.index]
+    named_rank = rank_among([*(track.name for track in tracks.described.values()), *tracks.process_names.values()])
+    owners = [_owner(tracks, key, named_rank) for key in tracks.index]
     distinct = {owner: index for index, owner in enumerate(sorted(set(owners)))}
     process = np.array([distinct[owner] for owner in owners])[timed.lane]
     ranks = [None if rank == NONE else rank for rank, *_ in distinct]
@@ -112,12 +113,12 @@ def _plain_trace(slices: Slices, timed: Timed, options: ReadOptions, notes: list
     return trace_of_spans("perfetto", events, stated if by_annotation else process, rank_of, default, options, notes)
 
 
-def _owner(tracks: Tracks, key: Hashable) -> tuple[int, tuple[int, int], int]:
+def _owner(tracks: Tracks, key: Hashable, named_rank: Callable[[str], int | None]) -> tuple[int, tuple[int, int], int]:
     """The rank that a track or those above it name; failing that, their process and any device that they name."""
     process = tracks.process(key)
     names = [*(track.name for track in tracks.lineage(key)), tracks.process_names.get(process, "") if process else ""]
     for name in reversed(names):  # the outermost first: a thread may be named after its peer
-        if (rank := rank_in_name(name)) is not None:
+        if (rank := named_rank(name)) is not None:
             return rank, (0, 0), NONE
     device = next(filter(None, map(_DEVICE_NAME.search, reversed(names))), None)
     return NONE, process or (0, 0), int(device[1]) if device else NONE
