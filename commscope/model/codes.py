@@ -59,6 +59,8 @@ class NoteCode(str, Enum):
     NO_COMPUTE = "no_compute", "warning", Concern.EXPOSURE
     SUSPECTED_COMM = "suspected_comm", "warning", Concern.EXPOSURE
     INFERRED_COMM = "inferred_comm", "info", Concern.EXPOSURE
+    INFERRED_WAITS = "inferred_waits", "info", Concern.EXPOSURE
+    UNSEEN_WAITS = "unseen_waits", "warning", Concern.EXPOSURE
     MISSING_KERNELS = "missing_kernels", "warning", Concern.EXPOSURE
     CAPPED_TRACE = "capped_trace", "warning", Concern.EXPOSURE
     COMM_ONLY = "comm_only", "warning", Concern.EXPOSURE
