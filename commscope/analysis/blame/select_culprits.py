@@ -183,7 +183,9 @@ def with_hot_experts(job: MatchedJob, blame: Blame, hot_ranks: Sequence[int]) ->
     run, nodes, rules = job.run, job.run.tables.nodes, dict(blame.rules)
     for origin in set(np.searchsorted(run.ranks, hot_ranks).tolist()) & set(blame.origins):
         rows = np.flatnonzero((run.by_rank_step.rank_index == origin)[nodes.rank_step])
-        rows = rows[nodes.compute_ns[rows] >= _MINOR_WORK * nodes.compute_ns[rows].max()]
+        pieces = nodes.compute_ns[rows]
+        # Experts can dwarf all other work, and only that other work can show a slow device.
+        rows = rows[pieces >= min(_MINOR_WORK * pieces.max(), np.median(pieces[pieces > 0]) if pieces.any() else 0)]
         delays = blame.delays_of(origin)
         is_compute = 2 * delays.cost_ns[delays.cause == Cause.COMPUTE].sum() > delays.cost_ns.sum()
         if is_compute and np.mean(blame.peer_excess.compute_ns[rows] > 0) < _NEARLY_ALL:
