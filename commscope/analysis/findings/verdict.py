@@ -76,6 +76,7 @@ def _doubt(document: Document) -> str:
     doubts = {
         NoteCode.VENDOR_TOTALS: "The profiler's own totals differ widely, so do not rely on this.",
         NoteCode.SUSPECTED_COMM: "It may be far more: some kernels that count as compute look like communication.",
+        NoteCode.UNSEEN_WAITS: "It may be far more: the host also waits for collectives that this leaves out.",
     }
     found = ((find_note(document.notes, code), text) for code, text in doubts.items())
     return " ".join(text for note, text in found if note and note.severity == "warning")

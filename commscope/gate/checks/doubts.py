@@ -47,8 +47,8 @@ def unseen_communication(runs: Sequence[NamedRun]) -> list[str]:
         document = run.document
         world = max(document.run.world_size or 0, len(run.ranks))
         notes = {note.code: note.message for note in document.notes}
-        if NoteCode.NO_COMM_KERNELS in notes:
-            reasons.append(f"In {run.name}: {notes[NoteCode.NO_COMM_KERNELS]}")
+        if unseen := notes.get(NoteCode.NO_COMM_KERNELS) or notes.get(NoteCode.UNSEEN_WAITS):
+            reasons.append(f"In {run.name}: {unseen}")
         elif NoteCode.SUSPECTED_COMM in notes and document.summary.suspected_comm_ns is None:
             reasons += suspected([run])  # with no figure, they could turn any verdict
         elif world > 1 and not (document.summary.comm_ns or document.summary.fused_ns):
