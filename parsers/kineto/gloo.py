@@ -1,4 +1,4 @@
-"""CPU runs: gloo's spans are communication, and the outermost operators are compute."""
+"""CPU runs: gloo's spans are communication, and the outermost operators that do not wait for it are compute."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from commscope.model.vocabulary import (
     COMM,
     COMPUTE,
     HOST,
+    KINDS,
     RECV,
     REDUCE_SCATTER,
     SEND,
@@ -32,6 +33,7 @@ from commscope.parsers.common.classify_events import classify
 from commscope.parsers.common.json_numbers import small_number
 from commscope.parsers.kineto.collectives import first_input_type
 from commscope.parsers.kineto.host import thread_names
+from commscope.parsers.kineto.host_waits import holds_a_wait
 from commscope.parsers.kineto.owners import Owners
 from commscope.parsers.trace_json import fields
 from commscope.parsers.trace_json.spans import Rows, Site, Spans
@@ -49,6 +51,9 @@ def cpu_work(
 
     rule, categories = options.classifier.user_rule, fields.OPERATORS | fields.ANNOTATIONS
     rows = spans.where(lambda s: s.ph == "X" and s.cat in categories and (default_kind(s) < HOST or rule(s.name)))
+    kind = spans.numbers(rows, lambda s: KINDS.index(own.kind) if (own := rule(s.name)) else default_kind(s))
+    waits = (kind == COMPUTE) & holds_a_wait(spans, rows, kind == COMM, owners, notes)
+    rows = rows.take(~waits) if waits.any() else rows
     # Operators call operators, and gloo calls some too: only the outermost is work. But the span of a send or a
     # receive stays open on the caller's thread until it is waited for, and holds whatever that thread does meanwhile.
     is_pair = spans.numbers(rows, lambda site: site.name.startswith(("gloo:send", "gloo:recv"))) > 0

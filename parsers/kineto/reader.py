@@ -24,6 +24,7 @@ from commscope.parsers.common.limits import BARELY_USED
 from commscope.parsers.kineto.collectives import describe_collectives, process_groups
 from commscope.parsers.kineto.gloo import cpu_work
 from commscope.parsers.kineto.host import host_spans, launching_ranges, recorded_waits_ns, thread_names
+from commscope.parsers.kineto.host_waits import unseen_beside_device, unseen_on_cpu
 from commscope.parsers.kineto.missing_kernels import keep_recorded_steps, lost_launches
 from commscope.parsers.kineto.owners import MERGED_PID_STRIDE, Owners, distributed_info
 from commscope.parsers.kineto.serving import aside_by_content, with_replicas_apart
@@ -119,7 +120,7 @@ def _work(
         events, owner = cpu_work(spans, owners, groups, options, notes)
         if len(events):
             message = "A CPU run: gloo spans count as communication and aten operators as compute."
-            notes.append(noted(NoteCode.CPU_RUN, message))
+            notes += [noted(NoteCode.CPU_RUN, message), unseen_on_cpu(spans, events, owner, owners)]
             return _Work(events, owner, np.full(len(owner), NONE)), "full"
     notes[:] = [noted(NoteCode.NO_DEVICE_WORK, NO_DEVICE_WORK)]
     return _Work(Events.make(0), np.zeros(0, int), np.zeros(0, int)), "none"
@@ -206,7 +207,10 @@ def _check_for_communication(
     notes: list[Note],
 ) -> _Work:
     """A job of several ranks whose kernels show no communication must not pass for one that has none."""
-    if np.any(work.events.kind == COMM) or distributed_info(spans).get("world_size") == 1 or not backends:
+    if distributed_info(spans).get("world_size") == 1 or not backends:
+        return work
+    if np.any(work.events.kind == COMM):
+        notes += [unseen_beside_device(spans, work.events, work.owner, owners)] if "gloo" in backends else []
         return work
     if backends != {"gloo"}:
         message = "The host called collectives, but no kernel is known as communication. Name them with --comm REGEX."
