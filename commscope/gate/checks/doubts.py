@@ -10,7 +10,13 @@ from commscope.gate.schema import Check
 from commscope.model.codes import NoteCode
 
 FUSED = "The limit holds only if fused kernels count as compute, and a trace cannot split them."
-_MISSING_DATA = (NoteCode.MISSING_KERNELS, NoteCode.CAPPED_TRACE, NoteCode.COMM_ONLY, NoteCode.NO_DEVICE_WORK)
+_MISSING_DATA = (
+    NoteCode.MISSING_KERNELS,
+    NoteCode.CAPPED_TRACE,
+    NoteCode.COMM_ONLY,
+    NoteCode.NO_DEVICE_WORK,
+    NoteCode.VENDOR_TOTALS,
+)
 
 
 def doubted(check: Check, reasons: Iterable[str]) -> Check:
