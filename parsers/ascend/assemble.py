@@ -82,11 +82,14 @@ def assemble(recording: Recording, metadata: Metadata, extras: Extras, options: 
         noted(NoteCode.NO_DEVICE_WORK, _NO_DEVICE_WORK, coverage == "none"),
         noted(NoteCode.NO_COMM_KERNELS, _NO_OPERATIONS, bool(has_signs) and not len(operations) and not is_comm.any()),
     ]
-    if coverage == "full":
-        notes += _compare(events, devices, ranks, recording.totals or extras.totals, extras.label, notes)
+    compared = _compare(events, recording, extras, devices, ranks, notes) if coverage == "full" else {}
+    notes += [note for found in compared.values() for note in found]
+    # Which tasks compute is what differs between releases. The operations stand, and so do the waits in them.
+    doubted = {device for device, found in compared.items() if any(note.severity == "warning" for note in found)}
     links = global_links(extras.transfers, groups.by_id, ranks[0] if len(ranks) == 1 else None, notes)
+    machine = recording.host or metadata.host
     timelines = [
-        Timeline(rank, 0, recording.host or metadata.host, recording.device_names.get(device), coverage)
+        Timeline(rank, 0, machine, recording.device_names.get(device), "comm" if device in doubted else coverage)
         for device, rank in zip(devices, ranks, strict=True)
     ]
     world_size = metadata.world_size or recording.world_size
@@ -138,22 +141,19 @@ def _ranks(devices: list[int], recording: Recording, metadata: Metadata, timelin
 
 
 def _compare(
-    events: Events,
-    devices: list[int],
-    ranks: list[int | None],
-    totals: Mapping[int, Totals],
-    label: str,
-    notes: list[Note],
-) -> list[Note]:
+    events: Events, recording: Recording, extras: Extras, devices: list[int], ranks: list[int | None], notes: list[Note]
+) -> dict[int, list[Note]]:
+    """By device."""
     was_damaged = any(
         note.count and note.code in (NoteCode.TRUNCATED, NoteCode.DROPPED_EVENTS, NoteCode.CLIPPED_EVENTS)
         for note in notes
     )
-    found = []
+    totals, parts, found = recording.totals or extras.totals, recording.sub_tasks, {}
     for index, (device, rank) in enumerate(zip(devices, ranks, strict=True)):
         vendor = next(iter(totals.values())) if len(devices) == len(totals) == 1 else totals.get(device)
         if vendor:
             own = events.take(events.timeline == index) if len(devices) > 1 else events
-            who = label if rank is None else f"rank {rank}"
-            found += compare_totals(own.replace(timeline=np.zeros(len(own), np.int32)), vendor, who, was_damaged)
+            own = own.replace(timeline=np.zeros(len(own), np.int32))
+            who = extras.label if rank is None else f"rank {rank}"
+            found[device] = compare_totals(own, parts.take(parts.timeline == device), vendor, who, was_damaged)
     return found

@@ -19,6 +19,7 @@ _TOLERANCE_NS = 1000  # the vendor sums floats of microseconds
 _WIDE = 0.02  # of a total; the vendor's own exports of one capture differ by up to 1%
 _NEGLIGIBLE = 0.001  # of the device's busy time; less cannot move a percentage as it is shown
 _OUTSIDE_STEPS = "the vendor leaves out work outside every step"
+_BY_SUB_TASKS = "the vendor leaves out the pauses between the tasks of an operation"
 _NAMES = ("compute", "communication", "exposed communication")
 _REASONS = {
     "moe-dispatch": "MoE dispatch and combine kernels are all-to-all, which the vendor books as compute",
@@ -28,8 +29,8 @@ _REASONS = {
 }
 
 
-def compare_totals(events: Events, vendor: Totals, who: str, was_damaged: bool) -> list[Note]:
-    """`events` are one device's, with `timeline` 0."""
+def compare_totals(events: Events, sub_tasks: Events, vendor: Totals, who: str, was_damaged: bool) -> list[Note]:
+    """`events` are one device's, with `timeline` 0. A warning means that our totals are not to be shown."""
     work = events.take(events.kind < HOST)
     ours = _totals(work, work.kind)
     tolerance = _TOLERANCE_NS + len(work)  # each interval is rounded to a nanosecond
@@ -53,6 +54,9 @@ def compare_totals(events: Events, vendor: Totals, who: str, was_damaged: bool) 
     in_step = assign_steps(events, 1, None)[0].step[events.kind < HOST] >= 0
     if in_step.any() and not in_step.all():
         undone.append((_totals(work.take(in_step), booked[in_step]), [*reasons, _OUTSIDE_STEPS]))
+    if len(sub_tasks):
+        parts = np.concatenate([np.where(booked == COMM, HOST, booked), np.full(len(sub_tasks), COMM)])
+        undone.append((_totals(Events.concat([work, sub_tasks]), parts), [*reasons, _BY_SUB_TASKS]))
     for totals, because in undone:
         if agrees(totals):
             return [noted(NoteCode.VENDOR_TOTALS, f"{opening}, because {_joined(because)}.", severity="info")]
@@ -66,7 +70,12 @@ def compare_totals(events: Events, vendor: Totals, who: str, was_damaged: bool) 
         else f"which is {'only partly' if reasons else 'not'} explained{': ' * bool(reasons)}{_joined(reasons)}. "
         "Check that the files are whole and of one capture"
     )
-    return [noted(NoteCode.VENDOR_TOTALS, f"{opening}, {cause}.", severity="warning")]
+    theirs = (
+        f"The vendor has {units.duration(vendor.exposed_comm_ns)} exposed of {units.duration(vendor.comm_ns)}, "
+        f"and {units.duration(vendor.compute_ns)} of compute."
+    )
+    message = f"The exposure of {who} is withheld. {theirs} By the events, {figures}, {cause}."
+    return [noted(NoteCode.VENDOR_TOTALS, message, severity="warning")]
 
 
 def _reason(rule: str) -> str:

@@ -27,6 +27,8 @@ class Recording:
     # All else that ran on a device, with the kind that the format gives it. HOST stands for what is no work.
     tasks: Events = field(default_factory=lambda: Events.make(0))
     task_types: Labels = field(default_factory=lambda: Labels.of([]))
+    # The parts of operations, where the input lists them. Only their times are kept, to explain the vendor's totals.
+    sub_tasks: Events = field(default_factory=lambda: Events.make(0))
     host_spans: Events = field(default_factory=lambda: Events.make(0))
     coverage: Coverage = "full"
     totals: dict[int, Totals] = field(default_factory=dict)  # the vendor's, by device, over the whole capture

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from commscope.columnar.columns import Labels
-from commscope.columnar.groupby import NONE, Array, group_ids, ordinals
+from commscope.columnar.groupby import NONE, Array, group_ids, ordinals, sum_by
 from commscope.columnar.intervals import Cover
 from commscope.model.events import Events
 from commscope.model.kernels.classify import Classifier
@@ -16,8 +16,22 @@ from commscope.parsers.common.classify_events import classify
 COMMUNICATION_CORES = ("HCCL", "COMMUNICATION")
 MC2_TRANSFER = "ascend-mc2-transfer"
 _RESTATING_RULES = ("ascend-hccl", "ascend-aiv", MC2_TRANSFER)
-_KERNEL_TYPE = re.compile(r"AI_|MIX_|KERNEL|DSA|FFTS|DVPP|MEMSET|Other")
+_CORE_TYPE = re.compile(r"AI_|MIX_|KERNEL|DSA|DVPP")
+_KERNEL_TYPE = re.compile(f"{_CORE_TYPE.pattern}|FFTS|MEMSET|Other")
+_TASK_TYPE = re.compile(r"Other|[A-Z][A-Z\d]*(_[A-Z\d]+)+")  # as the runtime spells them
 _BUILT_IN = Classifier()
+
+
+def is_nameless(names: Labels, types: Labels) -> Array:
+    """A task that is no framework's kernel is named by its type, or by the runtime's own word for it."""
+    nameless: Array = _named_as_typed(names, types) | names.test(_TASK_TYPE.fullmatch)
+    return nameless
+
+
+def _named_as_typed(names: Labels, types: Labels) -> Array:
+    both = Labels.concat([names, types]).rename(lambda text: re.sub(r"[^A-Z]|SQE$", "", text.upper())).codes
+    same: Array = both[: len(names)] == both[len(names) :]
+    return same
 
 
 def classify_operations(operations: Events, classifier: Classifier) -> Events:
@@ -46,16 +60,17 @@ def _with_user_rules(events: Events, classifier: Classifier) -> Events:
 def classify_tasks(tasks: Events, types: Labels, operations: Events, classifier: Classifier) -> Events:
     """What is no work comes back as HOST."""
     by_type = types.map(_kind_of_type, COMPUTE)
-    both = Labels.concat([tasks.name, types]).rename(lambda text: re.sub(r"[^A-Z]|SQE$", "", text.upper())).codes
     # Releases add types of control tasks. Unlike a kernel, such a task has no name but its type.
-    is_bare = (both[: len(tasks)] == both[len(tasks) :]) & ~types.test(_KERNEL_TYPE.match)
+    is_bare = _named_as_typed(tasks.name, types) & ~types.test(_KERNEL_TYPE.match)
     stated = np.where(tasks.kind == COMPUTE, np.where(is_bare & (by_type == COMPUTE), HOST, by_type), tasks.kind)
     found = classify(tasks, _BUILT_IN, stated)
     named_as_work = found.rule.test(("ascend-copy", "ascend-fill").__contains__)
     kind = np.where((stated == HOST) & ~named_as_work, HOST, found.kind)
     kind[_serves_fused_kernel(found, types)] = HOST
+    kind[_on_streams_of_operations(found, kind == COMPUTE, types, operations)] = HOST
     restates = (kind == COMM) & (found.rule.test(_RESTATING_RULES.__contains__) | (found.rule.codes < 0))
-    kept = ~(restates & _within_operations(found, restates, operations))
+    # Where no operation stands for an AIV kernel or a transfer, the task is the only record of it and must stay.
+    kept = ~(restates & ((_within_operations_ns(found, restates, operations) > 0) | (found.duration_ns == 0)))
     found = found.replace(
         kind=kind.astype(np.int8),
         op=np.where((kind == COMM) | (kind == FUSED), found.op, NONE).astype(np.int8),
@@ -80,11 +95,21 @@ def _serves_fused_kernel(tasks: Events, types: Labels) -> Array:
     return serves
 
 
-def _within_operations(tasks: Events, asked: Array, operations: Events) -> Array:
-    """Where no operation stands for an AIV kernel or a transfer, the task is the only record of it and must stay."""
-    within = np.zeros(len(tasks), bool)
+def _on_streams_of_operations(tasks: Events, computes: Array, types: Labels, operations: Events) -> Array:
+    """HCCL's side streams, whose tasks some releases tie to nothing and call `Other`. They run when operations do."""
+    unknown = computes & (tasks.stream.codes >= 0) & tasks.name.test(_TASK_TYPE.fullmatch) & (tasks.rule.codes < 0)
+    unknown &= ~types.test(_CORE_TYPE.match)
+    if not unknown.any():
+        return unknown
+    stream, count = group_ids(tasks.timeline, tasks.stream.codes)
+    within_ns = sum_by(stream, _within_operations_ns(tasks, unknown, operations), count)
+    serves: Array = unknown & (2 * within_ns > sum_by(stream, tasks.duration_ns * computes, count))[stream]
+    return serves
+
+
+def _within_operations_ns(tasks: Events, asked: Array, operations: Events) -> Array:
+    within = np.zeros(len(tasks), np.int64)
     for timeline in np.unique(tasks.timeline[asked]).tolist():
         own, rows = operations.take(operations.timeline == timeline), asked & (tasks.timeline == timeline)
-        covered = Cover.of(own.start_ns, own.end_ns).within(tasks.start_ns[rows], tasks.end_ns[rows])
-        within[rows] = (covered > 0) | (tasks.duration_ns[rows] == 0)
+        within[rows] = Cover.of(own.start_ns, own.end_ns).within(tasks.start_ns[rows], tasks.end_ns[rows])
     return within

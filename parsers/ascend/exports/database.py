@@ -32,6 +32,7 @@ _NEEDED = {
 _COPY_DIRECTIONS = {1: H2D, 2: D2H, 3: D2D}
 _OPERATOR, _QUEUE = 50001, 50002  # ENUM_API_TYPE
 _LOW_HALF = 2**32 - 1  # of globalTid: the thread, below the process
+_NO_CONNECTION = 2**32 - 1  # in exports of 2024
 _MOST_ELEMENTS = 2**56  # times the widest element, it still fits an int64
 _PARTIAL = "is only part of an export: {}; export it again, and wait for that to finish"
 
@@ -40,7 +41,7 @@ def read_database(file: File, options: ReadOptions) -> Recording:
     with open_database(file.path, file.label) as database:
         _check(database, file.label)
         export = _Export(database)
-        tasks, types = export.tasks()
+        tasks, types, sub_tasks = export.tasks()
         if not len(database.integers("COMPUTE_TASK_INFO", "globalTaskId")[0]) and export.has_kernels():
             raise InputError(file.label, _PARTIAL.format("table COMPUTE_TASK_INFO is missing or empty"))
         groups = parallel_groups(export.metadata("parallel_group_info"))
@@ -50,6 +51,7 @@ def read_database(file: File, options: ReadOptions) -> Recording:
             operations=export.operations(),
             tasks=tasks,
             task_types=types,
+            sub_tasks=sub_tasks,
             host_spans=export.host.spans(),
             totals=export.vendor_totals(),
             ranks={d: r for d, r in zip(devices.tolist(), ranks.tolist(), strict=True) if small_number(r) is not None},
@@ -144,8 +146,11 @@ class _Export:
             np.any(types.test(lambda name: name.startswith(("KERNEL_", "AI_", "MIX_"))) & ~is_part_of_operation)
         )
 
-    def tasks(self) -> tuple[Events, Labels]:
-        """A task is a kernel only if COMPUTE_TASK_INFO lists it: one that wraps an operation is typed alike."""
+    def tasks(self) -> tuple[Events, Labels, Events]:
+        """The tasks and their types, and apart from those the parts of operations.
+
+        A task is a kernel only if COMPUTE_TASK_INFO lists it: one that wraps an operation is typed alike.
+        """
         task = self._task
 
         def joined(table: str, *columns: str) -> list[Array]:
@@ -172,7 +177,10 @@ class _Export:
             bytes=np.where(size < WHOLE_NUMBER_LIMIT, np.maximum(size, NONE), NONE),
             direction=np.select([operation == code for code in _COPY_DIRECTIONS], [*_COPY_DIRECTIONS.values()], NONE),
         )
-        return events, types
+        (is_listed,), (launched,) = joined("COMMUNICATION_TASK_INFO"), self._timed("COMMUNICATION_OP", "connectionId")
+        is_launched = np.isin(task["connectionId"], launched[(launched >= 0) & (launched != _NO_CONNECTION)])
+        own = is_kernel | ~(is_listed | is_launched)
+        return events.take(own), types[own], events.only("timeline", "start_ns", "duration_ns").take(is_listed)
 
     def operations(self) -> Events:
         name, start, end, group, connection, count, dtype, algorithm, device, size = self._timed(

@@ -13,11 +13,12 @@ from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import Note, noted
 from commscope.model.step_markers import may_mark_steps
-from commscope.model.vocabulary import COMPUTE, HOST
+from commscope.model.vocabulary import COMPUTE
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.ascend.common.host import Host, HostCalls, Launches, copy_direction
 from commscope.parsers.ascend.common.operations import group_id, stated_text
 from commscope.parsers.ascend.common.recording import Recording, Totals
+from commscope.parsers.ascend.common.work import is_nameless
 from commscope.parsers.ascend.exports.lanes import Lane, Lanes
 from commscope.parsers.common.json_numbers import small_number, whole_number
 from commscope.parsers.io.bytestream import ByteStream
@@ -67,11 +68,11 @@ def _join(parts: Sequence[Spans]) -> Spans:
 
 def read_timeline(spans: Spans, notes: list[Note], options: ReadOptions) -> Recording:
     timeline = _Timeline(spans)
-    operations, tasks = timeline.rows(Lane.OPERATIONS), timeline.task_rows()
-    types = spans.arg_labels(tasks, lambda args: stated_text(args.get("Task Type")))
+    operations = timeline.rows(Lane.OPERATIONS)
+    tasks, types = timeline.task_rows(operations)
     return Recording(
         operations=timeline.operations(operations),
-        tasks=timeline.tasks(tasks, types, operations),
+        tasks=timeline.tasks(tasks),
         task_types=types,
         host_spans=timeline.host.spans(),
         totals=timeline.vendor_totals(),
@@ -102,12 +103,18 @@ class _Timeline:
     def rows(self, lane: Lane) -> Rows:
         return self._spans.rows.take(np.flatnonzero(self._lane == lane))
 
-    def task_rows(self) -> Rows:
-        """Without the copies that HCCL makes, which a graph's timeline names like any other."""
+    def task_rows(self, operations: Rows) -> tuple[Rows, Labels]:
+        """With their types, and without the parts of operations, whose names and types differ between releases.
+
+        A part is drawn again on a plane of its operation, or else has no kernel's name and was launched with it.
+        """
         tasks, inner = self.rows(Lane.TASKS), self.rows(Lane.SUB_TASKS)
-        copies = np.flatnonzero(self._names.test("MEMCPY_ASYNC".__eq__)[tasks.site])
-        places = [(self._devices(rows), rows.start_ns) for rows in (inner, tasks.take(copies))]
-        return tasks.take(np.delete(np.arange(len(tasks)), copies[lookup(*places) >= 0]))
+        types = self._spans.arg_labels(tasks, lambda args: stated_text(args.get("Task Type")))
+        nameless = is_nameless(self._names[tasks.site].compact(), types)
+        twin = lookup((self._devices(inner), inner.start_ns), (self._devices(tasks), tasks.start_ns))
+        is_part = (twin >= 0) & (nameless | (gather(inner.duration_ns, twin) == tasks.duration_ns))
+        is_part |= nameless & np.isin(tasks.link, operations.link[operations.link >= 0])
+        return tasks.take(~is_part), types[~is_part]
 
     def _devices(self, rows: Rows) -> Array:
         return self._spans.numbers(rows, self._lanes.device)
@@ -166,15 +173,12 @@ class _Timeline:
             annotation=self.host.launching_ranges(launches),
         )
 
-    def tasks(self, rows: Rows, types: Labels, operations: Rows) -> Events:
+    def tasks(self, rows: Rows) -> Events:
         spans, launches = self._spans, self._launches(rows)
         events = self._events(rows, launches)
-        # The task that wraps an operation's sub-tasks is typed as a kernel, but is named by that type alone.
-        both = Labels.concat([events.name, types]).codes
-        wraps = (both[: len(rows)] == both[len(rows) :]) & np.isin(rows.link, operations.link[operations.link >= 0])
         direction = spans.arg_numbers(rows, lambda args: copy_direction(str(args.get("operation"))))
         return events.replace(
-            kind=np.where(wraps, HOST, COMPUTE).astype(np.int8),
+            kind=np.full(len(rows), COMPUTE, np.int8),
             stream=spans.labels(rows, self._stream),
             bytes=spans.arg_numbers(rows, lambda args: whole_number(args.get("size(B)"))),
             direction=np.where(direction >= 0, direction, self.host.copy_directions(launches)),
@@ -187,7 +191,9 @@ class _Timeline:
         rows = self.rows(Lane.VENDOR_TOTALS)
         device, names = self._devices(rows), self._names[rows.site].compact()
         lanes = [names.test(name.__eq__) for name in _VENDOR_LANES]
-        return {
+        totals = {
             number: Totals(*(int(rows.duration_ns[lane & (device == number)].sum()) for lane in lanes))
             for number in np.unique(device).tolist()
         }
+        # All work is compute or exposed, so with neither the vendor's rows were lost.
+        return {number: own for number, own in totals.items() if own.compute_ns or own.exposed_comm_ns}

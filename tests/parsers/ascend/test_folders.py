@@ -194,7 +194,9 @@ def test_the_sample_gives_the_simulators_answers_and_is_what_the_script_makes(sa
     assert up_to_date, "run python -m sample_traces.make_ascend"
 
 
-@pytest.mark.parametrize("case", ["ddp_text_level0", "ddp_text_level1", "ddp_db_level1", "single_npu_2024"])
+@pytest.mark.parametrize(
+    "case", ["ddp_text_level0", "ddp_text_level1", "ddp_db_level1", "ddp_2024_text_level1", "single_npu_2024"]
+)
 def test_real_profiles_agree_with_the_vendors_totals(case, corpus):
     result = analyze(corpus / "ascend" / case)
     assert result["summary"]["compute_ns"] > 0
