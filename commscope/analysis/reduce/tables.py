@@ -36,6 +36,7 @@ class WaitKind(IntEnum):
     QUEUE = 1  # a launch that found the queue full
     LOADER = 2  # for a batch from other processes
     SILENCE = 3  # not recorded, but told from when the host went on
+    CALL = 4  # a call that is the communication itself, as MPI's are
 
 
 class Chore(IntEnum):
