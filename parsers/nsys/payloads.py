@@ -19,12 +19,14 @@ from commscope.parsers.common.limits import LATEST_STAMP_NS, SMALL_NUMBER_LIMIT
 from commscope.parsers.io.sqlite import Database
 from commscope.parsers.library_calls import COUNTED_PER_RANK
 
-_HEADER = struct.Struct("<4Q")  # of a blob: domain, schema, the payload's size, and one more. The payload follows
+# Of a blob: the schema, and the size of the payload that follows. Its first field is not the domain of the tables.
+_HEADER = struct.Struct("<8xQQ8x")
 _ENTRIES = {"NCCL communicator ID": "<Q", "Message size [bytes]": "<Q", "No. of ranks": "<i"}
 _COMMUNICATOR, _BYTES, _RANKS = _ENTRIES
 _MOST_BYTES = 10**15  # far above any buffer, and small enough to add up
 _SCHEMAS = "NVTX_PAYLOAD_SCHEMA_ENTRIES"
 _NO_BLOBS = "NCCL recorded its groups and sizes, but the export lacks them; export it again with --include-blobs=true."
+_UNREAD_BLOBS = "NCCL's groups and sizes are unknown: the export has its payloads, but no schema that fits them."
 
 
 class _Call(NamedTuple):
@@ -33,6 +35,7 @@ class _Call(NamedTuple):
     start_ns: int
     end_ns: int
     payload: dict[str, int]
+    has_blob: bool
 
 
 class _Launch(NamedTuple):
@@ -50,7 +53,8 @@ def with_payloads(events: Events, thread: Array, device: Array, database: Databa
     offsets = _offsets(database)
     calls = list(_calls(database, offsets)) if offsets else []
     if not any(call.payload for call in calls):
-        notes.append(noted(NoteCode.UNKNOWN_SIZES, _NO_BLOBS, bool(offsets) and bool(np.any(thread != NONE))))
+        message = _UNREAD_BLOBS if any(call.has_blob for call in calls) else _NO_BLOBS
+        notes.append(noted(NoteCode.UNKNOWN_SIZES, message, bool(offsets) and bool(np.any(thread != NONE))))
         return events
     ranks = {
         call.payload.get(_COMMUNICATOR, 0): call.payload[_RANKS]
@@ -92,22 +96,23 @@ def _offsets(database: Database) -> dict[tuple[int, int], dict[str, int]]:
 
 def _calls(database: Database, offsets: dict[tuple[int, int], dict[str, int]]) -> Iterator[_Call]:
     """NCCL's ranges, in order on each thread."""
-    needed = {"binaryData", "text", "textId", "globalTid", "start", "end"}
+    needed = {"binaryData", "domainId", "text", "textId", "globalTid", "start", "end"}
     if not (needed <= database.columns("NVTX_EVENTS") and {"id", "value"} <= database.columns("StringIds")):
         return
     name = "CAST(coalesce(e.text, s.value) AS TEXT)"
-    query = f"""SELECT {name}, e.globalTid, e.start, e."end", CAST(e.binaryData AS BLOB) FROM NVTX_EVENTS e
-        LEFT JOIN StringIds s ON s.id = e.textId WHERE {name} GLOB 'nccl[A-Z]*' ORDER BY e.globalTid, e.start"""
-    for text, thread, start_ns, end_ns, blob in database.connection.execute(query):
+    query = f"""SELECT {name}, e.globalTid, e.start, e."end", e.domainId, CAST(e.binaryData AS BLOB)
+        FROM NVTX_EVENTS e LEFT JOIN StringIds s ON s.id = e.textId
+        WHERE {name} GLOB 'nccl[A-Z]*' ORDER BY e.globalTid, e.start"""
+    for text, thread, start_ns, end_ns, domain, blob in database.connection.execute(query):
         if all(type(n) is int for n in (thread, start_ns, end_ns)) and 0 <= start_ns <= end_ns < LATEST_STAMP_NS:
-            yield _Call(text, thread, start_ns, end_ns, _payload(blob or b"", offsets))
+            yield _Call(text, thread, start_ns, end_ns, _payload(blob or b"", domain, offsets), bool(blob))
 
 
-def _payload(blob: bytes, offsets: dict[tuple[int, int], dict[str, int]]) -> dict[str, int]:
+def _payload(blob: bytes, domain: int, offsets: dict[tuple[int, int], dict[str, int]]) -> dict[str, int]:
     blob = bytes.fromhex(blob.decode()) if re.fullmatch(rb"([0-9A-Fa-f]{2})+", blob) else blob
     if len(blob) < _HEADER.size:
         return {}
-    domain, schema, size, _ = _HEADER.unpack_from(blob)
+    schema, size = _HEADER.unpack_from(blob)
     payload = blob[_HEADER.size : _HEADER.size + size]
     return {
         name: struct.unpack_from(_ENTRIES[name], payload, offset)[0]

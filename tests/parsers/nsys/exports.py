@@ -5,6 +5,7 @@ import struct
 from contextlib import closing
 
 ORIGIN_NS = 1_780_000_000 * 10**9
+NCCL_DOMAIN = 2  # in the tables, as where another library made a domain first. A blob begins with 1 all the same
 INIT, CALL = 2**24, 2**24 + 4  # schemas of NCCL's payloads
 
 
@@ -48,12 +49,13 @@ class Export:
     def range(self, name, start, end, pid=10, registered=False, payload=None):
         label = {"text": None, "textId": self.string(name)} if registered else {"text": name, "textId": None}
         label |= {"eventType": 59, "globalTid": global_id(pid, 1), "binaryData": payload}
+        label["domainId"] = NCCL_DOMAIN if name.startswith("nccl") else 0
         self.add("NVTX_EVENTS", start=start * 1000, end=end * 1000, **label)
 
-    def with_schemas(self):
+    def with_schemas(self, domain=NCCL_DOMAIN):
         for schema, second in ((INIT, "No. of ranks"), (CALL, "Message size [bytes]")):
             for name, offset in (("NCCL communicator ID", None), (second, 8)):
-                self.add("NVTX_PAYLOAD_SCHEMA_ENTRIES", domainId=1, schemaId=schema, name=name, offset=offset)
+                self.add("NVTX_PAYLOAD_SCHEMA_ENTRIES", domainId=domain, schemaId=schema, name=name, offset=offset)
         return self
 
     def write(self, path):

@@ -61,3 +61,12 @@ def test_a_real_export_with_blobs_put_in_matches_as_before_and_has_sizes(corpus,
     assert after.stragglers.matched == before.stragglers.matched > 0
     (row,) = (row for row in after.ops if row.op == "all_to_all")
     assert row.bytes == 1000 * row.count
+
+
+def test_a_schema_of_another_domain_is_not_applied_and_the_flag_in_use_is_not_advised(tmp_path):
+    export = Export().with_schemas(domain=1)
+    export.range("ncclAllReduce", 0, 5, payload=blob(CALL, 11, 100))
+    export.kernel("ncclDevKernel_Generic", 50, 60, launch=1)
+    assert described(export, tmp_path) == [("all_reduce", None, -1)]
+    message = notes_of(analyze_files(tmp_path))["unknown_sizes"].message
+    assert "no schema that fits" in message and "--include-blobs" not in message
