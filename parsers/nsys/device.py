@@ -19,6 +19,7 @@ from commscope.parsers.common.clean_events import clean_device_events
 from commscope.parsers.common.limits import BARELY_USED, LATEST_STAMP_NS, SMALL_NUMBER_LIMIT
 from commscope.parsers.io.sqlite import Database
 from commscope.parsers.nsys import host
+from commscope.parsers.nsys.mpi import Mpi, is_mpi_call, read_mpi
 from commscope.parsers.nsys.payloads import with_payloads
 
 _ACTIVITY = "CUPTI_ACTIVITY_KIND_"
@@ -32,6 +33,10 @@ _RANK_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_ONLY_MPI = (
+    "Processes call MPI but have no CUDA work, so their compute and exposure are unknown. "
+    "If they use a GPU, record with --trace=cuda,nvtx,mpi."
 )
 _MOST_KINDS = 1000  # CUPTI's kinds of copy and of memory number under 20; a larger one is damage
 _MOST_TIME_IN_GRAPHS = 0.01  # of a device's work, for its exposure to count as known
@@ -59,16 +64,20 @@ def read_export(database: Database, label: str, options: ReadOptions) -> Trace:
     notes = [
         noted(NoteCode.DROPPED_EVENTS, "Events with no readable time were dropped.", int(np.count_nonzero(~timed)))
     ]
-    if not timed.any():
+    ranges = host.read_ranges(database)
+    mpi = read_mpi(database, ranges, label)
+    if not timed.any() and not len(mpi.events):
         raise InputError(label, "has no CUDA kernels or copies; record again with `nsys profile --trace=cuda,nvtx`")
-    events, device = _events(database, work.take(timed), options, notes)
+    ranges = ranges.take(~ranges.name.test(is_mpi_call)) if len(mpi.events) else ranges
+    events, device, process = _events(database, work.take(timed), ranges, mpi, options, notes)
     events, cleaned = clean_device_events(events)
-    opaque = _mostly_graphs(events, len(device), notes)
-    rank, world_size = _rank_in_environment(database) if len(device) == 1 else (None, None)
-    machine = _setting(database, "TARGET_INFO_SYSTEM_ENV", "Hostname")
+    opaque, on_host = _mostly_graphs(events, len(device), notes), ~np.isin(process, work.global_pid >> host.THREAD_BITS)
+    notes.append(noted(NoteCode.COMM_ONLY, _ONLY_MPI, on_host.sum()))
+    ranks, world_size = _ranks(database, process.tolist(), mpi)
+    machine = next(iter(_setting(database, "TARGET_INFO_SYSTEM_ENV", "Hostname")), None)
     timelines = [
-        Timeline(rank, 0, machine[0] if machine else None, _device_name(database, index), "none" if hidden else "full")
-        for index, hidden in zip(device.tolist(), opaque.tolist(), strict=True)
+        Timeline(rank, 0, machine, _device_name(database, index), "none" if hidden else "comm" if bare else "full")
+        for rank, index, hidden, bare in zip(ranks, device.tolist(), opaque, on_host, strict=True)
     ]
     return Trace(Header("nsys", timelines, world_size, notes=[*notes, *cleaned]), _since_epoch(database, events))
 
@@ -104,9 +113,11 @@ def _describe_copies(database: Database) -> tuple[Labels, Labels]:
     return Labels.of(names).gather(sort), Labels.of(memories).gather(sort)
 
 
-def _events(database: Database, work: _Work, options: ReadOptions, notes: list[Note]) -> tuple[Events, Array]:
-    """Work and host spans, and the device of each timeline."""
-    calls, ranges = host.read_calls(database), host.read_ranges(database)
+def _events(
+    database: Database, work: _Work, ranges: host.HostSpans, mpi: Mpi, options: ReadOptions, notes: list[Note]
+) -> tuple[Events, Array, Array]:
+    """Work and host spans, and the device and the process of each timeline."""
+    calls = host.read_calls(database)
     owner = work.global_pid >> host.THREAD_BITS
     call = host.launch_calls(calls, owner, work.correlation)
     thread = gather(calls.thread, call)
@@ -134,9 +145,15 @@ def _events(database: Database, work: _Work, options: ReadOptions, notes: list[N
     device, owner = device[used], owner[used]
     timeline, count = group_ids(device, owner)
     first = first_by(timeline, count)
-    spans = for_each_device(*host.context(calls, ranges), owner[first])
-    events = Events.concat([events.take(used).replace(timeline=timeline), spans])
-    return events.replace(timeline=events.timeline.astype(np.int32)), device[first]
+    on_host = np.setdiff1d(mpi.process, owner[first])  # ranks that only call MPI
+    device, owner = np.append(device[first], np.full(len(on_host), NONE)), np.append(owner[first], on_host)
+    parts = [events.take(used).replace(timeline=timeline), for_each_device(*host.context(calls, ranges), owner)]
+    if len(mpi.events):
+        annotation = host.describe_launches(mpi.events, mpi.thread, ranges).annotation
+        called = classify(mpi.events.replace(annotation=annotation), options.classifier, COMM)
+        parts.append(for_each_device(called, mpi.process, owner))
+    events = Events.concat(parts)
+    return events.replace(timeline=events.timeline.astype(np.int32)), device, owner
 
 
 def _is_used(device: Array, process: Array, is_comm: Array) -> Array:
@@ -166,6 +183,14 @@ def _setting(database: Database, table: str, name_pattern: str) -> list[str]:
         return []
     rows = database.rows(f"SELECT CAST(value AS TEXT) FROM {table} WHERE name LIKE ?", (name_pattern,))
     return [value for (value,) in rows if value]
+
+
+def _ranks(database: Database, processes: list[int], mpi: Mpi) -> tuple[list[int | None], int | None]:
+    """Of each timeline, and the world's size. MPI's numbers serve only where each process has one device."""
+    rank, world_size = _rank_in_environment(database) if len(processes) == 1 else (None, None)
+    if rank is None and len(set(processes)) == len(processes) and set(processes) <= set(mpi.ranks):
+        return [mpi.ranks[process] for process in processes], mpi.world_size
+    return [rank] * len(processes), world_size
 
 
 def _rank_in_environment(database: Database) -> tuple[int | None, int | None]:

@@ -49,6 +49,7 @@ def find_waits(work: Work, activity: Activity) -> Waits:
     parts = [
         _syncs(work, activity),
         *_blocked_launches(work, activity),
+        _calls_that_communicate(work),
         _loaders(work, activity),
         _silences(work, activity),
     ]
@@ -123,6 +124,15 @@ def _blocked_launches(work: Work, activity: Activity) -> tuple[Waits, Waits]:
     turn = np.argsort(order_by(events.timeline, events.launch_ns)) if woke.any() else np.zeros(len(events), int)
     is_full = (queued.waited_ns > 0) & woke & (turn[queued.launched] - turn[queued.awaited] >= _LEAST_QUEUE)
     return copies.take(copies.waited_ns > 0), queued.take(is_full)
+
+
+def _calls_that_communicate(work: Work) -> Waits:
+    """Communication that is its own launch call, as MPI's is, holds its thread for as long as it lasts."""
+    events = work.events
+    is_call = (events.launch_ns == events.start_ns) & (events.launch_duration_ns == events.duration_ns)
+    rows = np.flatnonzero(is_call & (events.kind == COMM) & (events.duration_ns > 0))
+    start, took = events.start_ns[rows], events.duration_ns[rows]
+    return Waits.of(events.timeline[rows], start, start + took, WaitKind.CALL, rows, took).replace(launched=rows)
 
 
 def _loaders(work: Work, activity: Activity) -> Waits:
