@@ -20,13 +20,14 @@ from commscope.columnar.groupby import (
     first_by,
     group_ids,
     lookup,
+    max_by,
     median_by,
     min_by,
     ordinals,
     percentiles_by,
     sum_by,
 )
-from commscope.model.vocabulary import BARRIER, RECV, SEND
+from commscope.model.vocabulary import ALL_TO_ALL, BARRIER, RECV, SEND
 from commscope.result.schema import Clock
 
 SIGMAS = 3  # a difference within so many of a clock's errors is taken for none
@@ -88,7 +89,10 @@ def fit_clocks(run: RunTables, matched: Array) -> Clocks:
     match, count = group_ids(matched[rows])
     rank_index, end = run.by_comm.rank_index[rows], comms.start_ns[rows] + comms.duration_ns[rows]
     transfer = min_by(match, comms.duration_ns[rows], count)[match]
-    clock, clocks = _clock_of_ranks(run, match, rank_index, end, transfer)
+    # An all-to-all's members may end apart, by as much as the longest of them lasts.
+    uneven = comms.op[rows] == ALL_TO_ALL
+    leeway = np.where(uneven, max_by(match, comms.duration_ns[rows], count)[match], transfer)
+    clock, clocks = _clock_of_ranks(run, match, rank_index, end, leeway)
 
     once = first_by(*group_ids(match, clock[rank_index]))
     match, own, end, transfer = match[once], clock[rank_index[once]], end[once], transfer[once]
@@ -98,6 +102,9 @@ def fit_clocks(run: RunTables, matched: Array) -> Clocks:
     )
     anchor = argmin_by(match, np.argsort(np.argsort(-waited, kind="stable"))[own], count)[match]
     others = np.flatnonzero(own != own[anchor])
+    pair, pairs = group_ids(own[anchor[others]], own[others])
+    is_even = ~uneven[once[others]]
+    others = others[is_even | (count_by(pair[is_even], pairs) < _LEAST_SAMPLES_FOR_SPREAD)[pair]]
     anchor = anchor[others]
     ties = _ties(
         own[anchor],
@@ -155,14 +162,14 @@ def _ties_by_round_trips(sender: Array, receiver: Array, flight_ns: Array) -> di
     }
 
 
-def _clock_of_ranks(run: RunTables, match: Array, rank_index: Array, end: Array, transfer: Array) -> tuple[Array, int]:
+def _clock_of_ranks(run: RunTables, match: Array, rank_index: Array, end: Array, leeway: Array) -> tuple[Array, int]:
     """Ranks of one host share a clock, unless their ends show that they only share a host name."""
     count, host = len(run.ranks), run.hosts.codes
     rows = np.flatnonzero(host[rank_index] >= 0)
     rows = rows[match[rows] % (len(rows) // _MOST_SAMPLES + 1) == 0]
     together, groups = group_ids(match[rows], host[rank_index[rows]])
     apart = np.abs(end[rows] - end[rows[argmin_by(together, rank_index[rows], groups)[together]]])
-    alone = (host < 0) | (median_by(rank_index[rows], apart - transfer[rows], count) > _MOST_SKEW_ON_A_HOST_NS)
+    alone = (host < 0) | (median_by(rank_index[rows], apart - leeway[rows], count) > _MOST_SKEW_ON_A_HOST_NS)
     index = np.arange(count)
     same, groups = group_ids(np.where(alone, -1 - index, host))
     return group_ids(first_by(same, groups)[same])  # numbered in order of their lowest ranks
