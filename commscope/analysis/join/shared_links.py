@@ -11,7 +11,7 @@ from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.join.wait_split import Collectives, Waits
 from commscope.columnar.columns import lean
 from commscope.columnar.groupby import NONE, Array, count_by, group_ids, max_by, min_by, order_by, run_starts, sum_by
-from commscope.model.vocabulary import P2P, POINT_TO_POINT
+from commscope.model.vocabulary import ALL_TO_ALL, P2P, POINT_TO_POINT
 
 _SLIGHT = 0.05  # of its duration; a shorter overlap is only a ragged end
 
@@ -50,7 +50,8 @@ class SharedLinks:
         delayed = np.minimum(delayed, collectives.transfer_ns)[waits.collective]
         queued = np.clip(overlap, 0, waits.wait_ns[comm] + delayed[comm])
         transfer = np.maximum(comms.duration_ns - waits.wait_ns - delayed, 0)
-        transfer = np.where(waits.matched, np.minimum(transfer, collectives.transfer_ns[waits.collective]), transfer)
+        is_even = waits.matched & (comms.op != ALL_TO_ALL)  # the members of an all-to-all each have their own transfer
+        transfer = np.where(is_even, np.minimum(transfer, collectives.transfer_ns[waits.collective]), transfer)
 
         # Transfers that overlap, one after another, keep the link busy. They shared that time by their sizes.
         joins = np.zeros(len(comms), bool)
