@@ -8,6 +8,7 @@ import numpy as np
 
 from commscope.analysis.join.clocks import SIGMAS
 from commscope.analysis.join.late_exits import late_exits_ns
+from commscope.analysis.join.matching.by_end_time import JITTER_NS
 from commscope.analysis.join.matching.collectives import Matching
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.columns import Columns, lean
@@ -22,7 +23,7 @@ from commscope.columnar.groupby import (
     percentiles_by,
     sum_by,
 )
-from commscope.model.vocabulary import BARRIER, POINT_TO_POINT, RECV, SEND
+from commscope.model.vocabulary import ALL_TO_ALL, BARRIER, POINT_TO_POINT, RECV, SEND
 
 _TIE_NS = 3000  # arrivals this close cannot be ordered
 _LEAST_LINGER_NS = 2_000_000  # a thread may need this long to get a core
@@ -75,7 +76,8 @@ def split_waits(run: RunTables, matching: Matching) -> tuple[Collectives, Waits]
     wait = early * held
     # gloo's send is done once the socket has the data, or stays open until it is waited for. Its receive tells.
     tells = held & ~(matched & (comms.op == SEND) & run.by_comm.on_cpu)
-    transfer = min_by(collective[tells], (comms.duration_ns - wait)[tells], count)
+    moving = np.where(comms.op == ALL_TO_ALL, comms.duration_ns, comms.duration_ns - wait)
+    transfer = min_by(collective[tells], moving[tells], count)
 
     # Of members that arrive together, one that sat idle first was waiting too, only outside the collective.
     tied = early <= _TIE_NS
@@ -117,7 +119,7 @@ def _relative_ends(run: RunTables, matching: Matching, collective: Array, count:
     Members of a synchronising collective end together, so no clock is needed. Others go by the aligned clocks.
     """
     comms, clocks = run.tables.comms, matching.clocks
-    relative = np.zeros(len(comms), np.int64)
+    relative = _uneven_ends(run, matching, collective)
     rows = np.flatnonzero((matching.match >= 0) & (comms.op > BARRIER))
     ids, rank_index, op = collective[rows], run.by_comm.rank_index[rows], comms.op[rows]
     end = clocks.align(rank_index, comms.start_ns[rows]) + comms.duration_ns[rows]
@@ -136,4 +138,22 @@ def _relative_ends(run: RunTables, matching: Matching, collective: Array, count:
     )[ids]
     exact = run.by_comm.on_cpu[rows] & tied & np.isin(op, POINT_TO_POINT)
     relative[rows] = np.where(~exact & ((np.abs(lag) <= error) | ((lag < 0) & (op == RECV))), 0, lag)
+    return relative
+
+
+def _uneven_ends(run: RunTables, matching: Matching, collective: Array) -> Array:
+    """An all-to-all's members may move different amounts. Where they end apart on one clock, how long after the first.
+
+    Otherwise 0, as if they had ended together. So too if one ends before another starts, since it waited for nobody.
+    """
+    comms, clocks = run.tables.comms, matching.clocks
+    rows = np.flatnonzero((matching.match >= 0) & (comms.op == ALL_TO_ALL))
+    (ids, count), rank_index = group_ids(collective[rows]), run.by_comm.rank_index[rows]
+    start = clocks.align(rank_index, comms.start_ns[rows])
+    end, island = start + comms.duration_ns[rows], clocks.island[rank_index]
+    first_end = min_by(ids, end, count)
+    is_uneven = (max_by(ids, end, count) - first_end > JITTER_NS) & (max_by(ids, start, count) <= first_end)
+    is_uneven &= min_by(ids, island, count) == max_by(ids, island, count)
+    relative = np.zeros(len(comms), np.int64)
+    relative[rows] = (end - first_end[ids]) * is_uneven[ids]
     return relative
