@@ -121,8 +121,10 @@ def _work(spans: Spans, rows: Rows, devices: _Devices, options: ReadOptions) -> 
 def _tpu_work(spans: Spans, work: Events, devices: _Devices, options: ReadOptions, notes: list[Note]) -> Events:
     """An asynchronous collective is drawn whole on a row of its own, and its two halves among the other operations."""
     whole = _work(spans, spans.where(lambda site: devices.line(site).startswith(ASYNC_LINE)), devices, options)
-    whole = whole.take((whole.kind == COMM) & (whole.duration_ns >= 0))
-    work = innermost_work(work.take(work.duration_ns >= 0))
+    whole = whole.take(whole.kind == COMM)
+    negative = sum(np.count_nonzero(events.duration_ns < 0) for events in (work, whole))
+    notes.append(noted(NoteCode.DROPPED_EVENTS, "Operations with a negative length were dropped.", negative))
+    work, whole = innermost_work(work.take(work.duration_ns >= 0)), whole.take(whole.duration_ns >= 0)
     is_half = (work.kind == COMM) & work.name.test(HALF.search)
     repeats = np.zeros(len(work), bool)
     for timeline in np.unique(whole.timeline).tolist():

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.parsers.trace_json.traces import analyze, plain, times
+from tests.timelines import notes_of
 
 
 def tpu_events(ops):
@@ -37,3 +38,8 @@ def test_a_loop_does_not_hide_the_collective_that_rounding_puts_past_its_end(loo
     ops = [("psum.1", 10.0006, 30.0006, "all-reduce"), ("while.2", loop_start, 40.0012 - loop_start - 0.0002, "while")]
     document = analyze(tmp_path, tpu_events([("fusion.0", 0, 5, "loop fusion"), *ops]))
     assert document.summary.exposed_comm_ns == 30_001
+
+
+def test_a_collective_with_a_negative_length_is_dropped_with_a_note(tmp_path):
+    document = analyze(tmp_path, tpu_events([("fusion.0", 0, 5, "loop fusion"), ("psum.1", 10, -3, "all-reduce")]))
+    assert notes_of(document)["dropped_events"].count == 1
