@@ -2,11 +2,13 @@
 
 import re
 import shlex
+from enum import IntEnum, auto
+from functools import lru_cache
 
 import numpy as np
 
 from commscope.columnar.groupby import Array, count_by, gather, group_ids, last_at_or_before, sum_by
-from commscope.columnar.intervals import Axis, enclosing
+from commscope.columnar.intervals import Axis, Cover, enclosing
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.kernels.spelling import spelled_like_collective
@@ -19,6 +21,7 @@ from commscope.parsers.trace_json.spans import Rows, Site, Spans
 from commscope.result.units import shorten
 
 _C10D = re.compile(r"_?c10d(_functional\w*)?::")
+_OTHER_OPERATOR = re.compile(r"(?!aten::)\w+::\w+")
 _LEAST_WAIT_NS = 1_000_000  # Python's dispatch, or a wait for work that is done already, takes far less
 _MOST_WAKE_NS = 2_000_000  # a thread that waits for gloo may need a turn on a core to go on
 _MOST_CHANCE = 0.001  # that an operator goes on just after these collectives end, if it did not wait for them
@@ -29,22 +32,27 @@ _INFERRED = (
 )
 
 
+class _Role(IntEnum):
+    PLAIN = 0
+    WAIT = auto()
+    CALL = auto()  # to a collective of torch.distributed
+    OTHER_COLLECTIVE = auto()  # an operator with a transport of its own, such as an all-reduce through shared memory
+
+
+@lru_cache(maxsize=4096)
+def _role(name: str) -> _Role:
+    if _C10D.match(name):
+        return _Role.WAIT if "wait" in name else _Role.PLAIN if operation(name) == UNKNOWN_OP else _Role.CALL
+    is_collective = _OTHER_OPERATOR.fullmatch(name) and spelled_like_collective(name) not in (None, UNKNOWN_OP)
+    return _Role.OTHER_COLLECTIVE if is_collective else _Role.PLAIN
+
+
 def _is_host_span(site: Site) -> bool:
     return site.ph == "X" and (site.cat in fields.OPERATORS or site.cat in fields.ANNOTATIONS)
 
 
-def _is_wait(site: Site) -> bool:
-    return bool(_C10D.match(site.name)) and "wait" in site.name
-
-
-def _is_call(site: Site) -> bool:
-    return bool(_C10D.match(site.name)) and operation(site.name) != UNKNOWN_OP
-
-
-def _is_other_collective(site: Site) -> bool:
-    """An operator that brings a transport of its own, such as an all-reduce through shared memory."""
-    is_operator = site.cat in fields.OPERATORS and re.fullmatch(r"\w+::\w+", site.name) and not _C10D.match(site.name)
-    return bool(is_operator) and spelled_like_collective(site.name) not in (None, UNKNOWN_OP)
+def _with_roles(spans: Spans) -> Rows:
+    return spans.where(lambda site: _role(site.name) and _is_host_span(site))
 
 
 def _holds(spans: Spans, rows: Rows, threads: Array, times: Array) -> Array:
@@ -58,9 +66,8 @@ def _holds(spans: Spans, rows: Rows, threads: Array, times: Array) -> Array:
 
 def holds_a_wait(spans: Spans, operators: Rows, is_comm: Array, owners: Owners, notes: list[Note]) -> Array:
     """Which of these operators communicate or wait, as those of a tensor subclass such as DTensor do."""
-    calls = spans.where(lambda s: _is_host_span(s) and (_is_wait(s) or _is_call(s) or _is_other_collective(s)))
     comm = operators.take(is_comm)
-    calls = Rows.concat([calls, comm])
+    calls = Rows.concat([_with_roles(spans), comm])
     waiting = _holds(spans, operators, spans.threads(calls), calls.start_ns + 1)
     # `Work.wait()` leaves no span.
     long = operators.take(~waiting & ~is_comm & (operators.duration_ns >= _LEAST_WAIT_NS))
@@ -77,7 +84,7 @@ def _unrecorded_waits(spans: Spans, operators: Rows, comm: Rows, owners: Owners)
     if not len(holder):
         return thread, ended
     inner = spans.where(_is_host_span)
-    inner = inner.take(np.isin(spans.threads(inner), thread))
+    inner = inner.take(Cover.of(holder.start_ns, holder.end_ns).within(inner.start_ns, inner.start_ns + 1) > 0)
     lanes, times = np.tile(spans.threads(inner), 2), np.concatenate([inner.start_ns, inner.end_ns])
     before, after = last_at_or_before(lanes, times, thread, ended), last_at_or_before(lanes, -times, thread, -ended)
     still, wake = ended - times[before], times[after] - ended
@@ -93,10 +100,11 @@ def _unrecorded_waits(spans: Spans, operators: Rows, comm: Rows, owners: Owners)
 
 def unseen_on_cpu(spans: Spans, work: Events, owner: Array, owners: Owners) -> Note:
     """Waits and collectives of a CPU run that no recorded transfer accounts for."""
-    rows = spans.where(lambda site: _is_host_span(site) and (_is_wait(site) or _is_other_collective(site)))
-    calls = spans.where(lambda site: _is_host_span(site) and _is_call(site))
-    is_short_wait = (spans.numbers(rows, _is_wait) > 0) & (rows.duration_ns < _LEAST_WAIT_NS)
-    rows = rows.take(~is_short_wait & ~_holds(spans, rows, spans.threads(calls), calls.start_ns))
+    rows = _with_roles(spans)
+    role = spans.numbers(rows, lambda site: _role(site.name))
+    calls = rows.take(role == _Role.CALL)
+    rows = rows.take((role == _Role.OTHER_COLLECTIVE) | ((role == _Role.WAIT) & (rows.duration_ns >= _LEAST_WAIT_NS)))
+    rows = rows.take(~_holds(spans, rows, spans.threads(calls), calls.start_ns))
     comm = work.kind == COMM
     running = last_at_or_before(owner[comm], -work.end_ns[comm], owners.of(rows), -rows.start_ns - 1)
     rows = rows.take(gather(work.start_ns[comm], running, rows.end_ns) >= rows.end_ns)
