@@ -65,7 +65,7 @@ def read_export(database: Database, label: str, options: ReadOptions) -> Trace:
         noted(NoteCode.DROPPED_EVENTS, "Events with no readable time were dropped.", int(np.count_nonzero(~timed)))
     ]
     ranges = host.read_ranges(database)
-    mpi = read_mpi(database, ranges, label)
+    mpi = read_mpi(database, ranges, label, notes)
     if not timed.any() and not len(mpi.events):
         raise InputError(label, "has no CUDA kernels or copies; record again with `nsys profile --trace=cuda,nvtx`")
     ranges = ranges.take(~ranges.name.test(is_mpi_call)) if len(mpi.events) else ranges

@@ -9,7 +9,9 @@ import numpy as np
 from commscope.columnar.columns import Columns, Labels
 from commscope.columnar.groupby import NONE, Array, first_by, gather, group_ids, last_at_or_before
 from commscope.columnar.intervals import parents
+from commscope.model.codes import NoteCode
 from commscope.model.events import Events
+from commscope.model.notes import Note, noted
 from commscope.model.vocabulary import COMM, RECV, SEND, operation
 from commscope.parsers.common.json_numbers import small_numbers
 from commscope.parsers.common.limits import WHOLE_NUMBER_LIMIT
@@ -28,6 +30,7 @@ _COMMUNICATES = re.compile(
     "|r?(put|get|accumulate|get_accumulate)|fetch_and_op|compare_and_swap"
     r"|win_(fence|post|start|complete|wait|sync|(un)?lock\w*|flush\w*))"
 )
+_ONLY_CALLS = "MPI's non-blocking operations show only their calls and waits, so hidden time is understated."
 _THREAD_NAME = 39  # NVTX's event type
 
 
@@ -59,7 +62,7 @@ def is_mpi_call(name: str) -> bool:
     return bool(_COMMUNICATES.fullmatch(name))
 
 
-def read_mpi(database: Database, ranges: host.HostSpans, label: str) -> Mpi:
+def read_mpi(database: Database, ranges: host.HostSpans, label: str, notes: list[Note]) -> Mpi:
     calls, ranks = _calls(database, ranges), _ranks(database)
     process, op = calls.thread >> host.THREAD_BITS, calls.name.map(operation, dtype=np.int8)
     processes = host.numbered(process)
@@ -68,6 +71,7 @@ def read_mpi(database: Database, ranges: host.HostSpans, label: str) -> Mpi:
     # A call that only starts, polls or awaits an operation has no counterpart, so it gets a group of its own.
     whole, rows = calls.name.test(_WHOLE.fullmatch), np.arange(len(calls))
     alone = processes.rename(lambda text: f"MPI requests of {ranks.get(int(text), f'{Path(label).name} {text}')}")
+    notes.append(noted(NoteCode.ASYNC_COLLECTIVES, _ONLY_CALLS, np.count_nonzero(~whole)))
     is_pair, thread = (op == SEND) | (op == RECV), host.thread_names(calls.thread)
     events = Events.make(
         len(calls),

@@ -61,6 +61,7 @@ def test_calls_that_start_or_await_an_operation_count_once_and_are_not_matched(t
     result = analyze_files(export.write(tmp_path / "run.sqlite"))
     assert [rank.exposed_comm_ns for rank in result.ranks] == [82_000, 90_000]
     assert (sum(op.count for op in result.ops), result.stragglers.matched) == (2, 0)
+    assert notes_of(result)["async_collectives"].count == 4
 
 
 def test_ranks_with_no_cuda_work_have_waits_but_no_exposure(tmp_path):
