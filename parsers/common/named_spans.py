@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from commscope.columnar.columns import Labels
-from commscope.columnar.groupby import NONE, Array, count_by, gather, group_ids, sum_by
-from commscope.columnar.intervals import Axis, Cover, parents
+from commscope.columnar.groupby import NONE, Array, count_by, gather, sum_by
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import Note, noted
@@ -18,6 +17,7 @@ from commscope.model.vocabulary import COMM, COMPUTE, COPY, FUSED, HOST
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.common.classify_events import classify
 from commscope.parsers.common.limits import NAME_CHARACTERS_IN_NOTE
+from commscope.parsers.common.nesting import ROUNDING_NS, innermost_work, parents_on_threads
 from commscope.result.units import duration, shorten
 
 KIND_OF_CATEGORY = {
@@ -49,11 +49,8 @@ def trace_of_spans(
         events, process = _joined(events, process, halves)
         message = "A process that only computes and one that only communicates were taken as one device."
         notes = [*notes, noted(NoteCode.PROCESSES_JOINED, message, len(halves))]
-    is_work = events.kind < HOST
-    owners = np.unique(process[is_work] if is_work.any() else process[:1])
-    # Spans of a process with no work, such as step markers on a host row, serve a lone device.
-    kept = np.isin(process, owners) | (len(owners) == 1)
-    events = events.replace(timeline=np.searchsorted(owners, process).clip(max=len(owners) - 1)).take(kept)
+    owners, timeline = _timelines(process, events.kind < HOST, rank_of)
+    events = events.replace(timeline=timeline).take(timeline >= 0)
     unknown = _unknown_leaves(events)
     events = innermost_work(events)
     computes, communicates = (count_by(events.timeline[events.kind == k], len(owners)) > 0 for k in (COMPUTE, COMM))
@@ -64,10 +61,29 @@ def trace_of_spans(
     coverage: list[Coverage] = [
         "full" if a else "comm" if b else "none" for a, b in zip(sure, communicates, strict=True)
     ]
-    timelines = [Timeline(rank_of(owner), coverage=c) for owner, c in zip(owners.tolist(), coverage, strict=True)]
+    timelines = [Timeline(rank_of(owner), coverage=c) for owner, c in zip(owners, coverage, strict=True)]
     if len(unknown) or not sure.all():
         notes = [*notes, _unknown_names_note(unknown, bool(sure.all()))]
     return Trace(Header(format_name, timelines, notes=notes), events)
+
+
+def _timelines(process: Array, is_work: Array, rank_of: Callable[[int], int | None]) -> tuple[list[int], Array]:
+    """The processes that are ranks, and each span's place among them or NONE.
+
+    A process is a rank if it has work, or if it names a rank that no process with work does.
+    """
+    present, own = np.unique(process, return_inverse=True)
+    working = set(np.unique(process[is_work]).tolist())
+    named = {rank_of(each): each for each in [*present[::-1].tolist(), *working]}
+    named.pop(None, None)
+    # Where the devices name no rank, the processes that do may be their hosts.
+    are_hosts = bool(working) and working.isdisjoint(named.values()) and len(named) <= len(working)
+    owners = sorted(working if are_hosts else working.union(named.values())) or present[:1].tolist()
+    place = {owner: index for index, owner in enumerate(owners)}
+    # Spans of any other process, such as step markers on a host row, serve the rank that it names, or a lone device.
+    otherwise = place[min(working)] if len(working) == 1 else 0 if len(owners) == 1 else NONE
+    places = [place.get(each, place.get(named.get(rank_of(each), NONE), otherwise)) for each in present.tolist()]
+    return owners, np.array(places, np.int32)[own]
 
 
 def _halves(kind: Array, process: Array, rank_of: Callable[[int], int | None]) -> Iterable[tuple[int, int]]:
@@ -92,19 +108,13 @@ def _joined(events: Events, process: Array, halves: list[tuple[int, int]]) -> tu
     return events.replace(stream=stream[np.arange(len(events)) + len(events) * moved]), target[process]
 
 
-def _parents_on_threads(events: Events) -> Array:
-    lane, _ = group_ids(
-        events.timeline, np.where(events.stream.codes >= 0, events.stream.codes, -1 - np.arange(len(events)))
-    )
-    return parents(lane, events.start_ns, events.end_ns)
-
-
 def _unknown_leaves(events: Events) -> Events:
     """Spans that no rule knows, that hold no other span and lie in no known work."""
-    parent = _parents_on_threads(events)
+    parent = parents_on_threads(events)
     is_leaf = count_by(parent[parent >= 0], len(events)) == 0
     in_work = gather(events.kind, parent, HOST) < HOST
-    return events.take((events.kind == HOST) & (events.rule.codes == NONE) & is_leaf & ~in_work)
+    unknown = (events.kind == HOST) & (events.rule.codes == NONE) & (events.duration_ns > ROUNDING_NS)
+    return events.take(unknown & is_leaf & ~in_work)
 
 
 def _unknown_names_note(unknown: Events, has_answer: bool) -> Note:
@@ -121,35 +131,3 @@ def _unknown_names_note(unknown: Events, has_answer: bool) -> Note:
     unknowns = f" The costliest names that no rule knows: {listed}." if listed else ""
     message = f"{lead}.{unknowns} Name them with --comm or --compute, as in --compute {example}."
     return noted(NoteCode.UNKNOWN_NAMES, message, max(len(names.values), 1))
-
-
-def innermost_work(events: Events) -> Events:
-    """A span that holds other work on its thread is context, not work on top of it.
-
-    Compute that holds only communication or copies keeps the time that they leave.
-    """
-    rows = np.flatnonzero(events.kind < HOST)
-    work = events.take(rows)
-    parent = _parents_on_threads(work)
-    children = np.flatnonzero((parent >= 0) & (work.duration_ns > 0))
-    if not len(children):
-        return events
-    holds_work = count_by(parent[children], len(work)) > 0
-    holds_compute = count_by(parent[children[work.kind[children] == COMPUTE]], len(work)) > 0
-    split = np.flatnonzero(holds_work & ~holds_compute & (work.kind == COMPUTE))
-    kind = events.kind.copy()
-    kind[rows[holds_work]] = HOST
-    return Events.concat([events.replace(kind=kind), _own_time(work, split, children, parent)])
-
-
-def _own_time(work: Events, split: Array, children: Array, parent: Array) -> Events:
-    children = children[np.isin(parent[children], split)]
-    lanes, child_lanes = np.arange(len(split)), np.searchsorted(split, parent[children])
-    start, end = work.start_ns, work.end_ns
-    axis = Axis.of(lanes, start[split], end[split], len(split))
-    whole = Cover.of(axis.place(lanes, start[split]), axis.place(lanes, end[split]))
-    left = whole - Cover.of(axis.place(child_lanes, start[children]), axis.place(child_lanes, end[children]))
-    lanes = axis.lanes_of(left.starts)
-    return work.take(split[lanes]).replace(
-        start_ns=left.starts - axis.shift[lanes], duration_ns=left.ends - left.starts
-    )

@@ -118,5 +118,7 @@ def observe(job: MatchedJob, blame: Blame, norms: Norms, hot: Sequence[int], num
 def _pieces_of_work(job: MatchedJob, blame: Blame, origin: int) -> tuple[int, int]:
     nodes = job.run.tables.nodes
     rows = np.flatnonzero((job.run.by_rank_step.rank_index == origin)[nodes.rank_step])
-    rows = rows[nodes.compute_ns[rows] >= _MINOR_WORK * nodes.compute_ns[rows].max(initial=0)]
+    if len(pieces := nodes.compute_ns[rows][nodes.compute_ns[rows] > 0]):
+        # Experts can dwarf all other work, and only that other work can show a slow device.
+        rows = rows[nodes.compute_ns[rows] >= min(_MINOR_WORK * pieces.max(), np.median(pieces))]
     return len(rows), int(np.count_nonzero(blame.peer_excess.compute_ns[rows] > 0))

@@ -22,6 +22,8 @@ def _figures(stakes: Stakes) -> str:
     if summary.exposed_fraction is None:
         if find_note(document.notes, NoteCode.MISSING_KERNELS):
             return "Exposed communication is unknown: most of the device's work was not recorded."
+        if (note := find_note(document.notes, NoteCode.VENDOR_TOTALS)) and note.severity == "warning":
+            return "Exposed communication is unknown: the events and the profiler's own totals differ widely."
         lacking = "compute" if summary.comm_ns else "device"
         return f"Exposed communication is unknown: the input has no {lacking} timings."
     return " ".join(filter(None, (_larger_cost(stakes), _communication(stakes), _outside(document), _doubt(document))))
@@ -80,6 +82,7 @@ def _doubt(document: Document) -> str:
     doubts = {
         NoteCode.VENDOR_TOTALS: "The profiler's own totals differ widely, so do not rely on this.",
         NoteCode.SUSPECTED_COMM: "It may be far more: some kernels that count as compute look like communication.",
+        NoteCode.UNSEEN_WAITS: "It may be far more: the host also waits for collectives that this leaves out.",
     }
     found = ((find_note(document.notes, code), text) for code, text in doubts.items())
     return " ".join(text for note, text in found if note and note.severity == "warning")

@@ -16,7 +16,13 @@ _MAY_BE_CUT = (
     "Save the trace as a JSON array or object, which has an end."
 )
 _NEARLY_ALL = 0.9  # of a like step's compute
-_MISSING_DATA = (NoteCode.MISSING_KERNELS, NoteCode.CAPPED_TRACE, NoteCode.COMM_ONLY, NoteCode.NO_DEVICE_WORK)
+_MISSING_DATA = (
+    NoteCode.MISSING_KERNELS,
+    NoteCode.CAPPED_TRACE,
+    NoteCode.COMM_ONLY,
+    NoteCode.NO_DEVICE_WORK,
+    NoteCode.VENDOR_TOTALS,
+)
 
 
 def doubted(check: Check, reasons: Iterable[str]) -> Check:
@@ -72,8 +78,8 @@ def unseen_communication(runs: Sequence[NamedRun]) -> list[str]:
         document = run.document
         world = max(document.run.world_size or 0, len(run.ranks))
         notes = {note.code: note.message for note in document.notes}
-        if NoteCode.NO_COMM_KERNELS in notes:
-            reasons.append(f"In {run.name}: {notes[NoteCode.NO_COMM_KERNELS]}")
+        if unseen := notes.get(NoteCode.NO_COMM_KERNELS) or notes.get(NoteCode.UNSEEN_WAITS):
+            reasons.append(f"In {run.name}: {unseen}")
         elif NoteCode.SUSPECTED_COMM in notes and document.summary.suspected_comm_ns is None:
             reasons += suspected([run])  # with no figure, they could turn any verdict
         elif world > 1 and not (document.summary.comm_ns or document.summary.fused_ns):

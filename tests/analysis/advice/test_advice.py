@@ -11,7 +11,7 @@ from commscope.analysis.reduce import per_source
 from commscope.analysis.reduce.tables import OverlapCosts
 from commscope.model.frameworks.catalog import frameworks_with, marks, marks_in, settings
 from commscope.model.host_spans import ACCUMULATE_GRAD, BACKWARD_NODE, DDP_FORWARD
-from tests.timelines import US, analyze_files, analyze_rows, comm, compute, host
+from tests.timelines import US, analyze_files, analyze_rows, comm, compute, event, host
 
 MB = 1 << 20
 
@@ -63,7 +63,9 @@ def advice_for(one_step, host_bound=False):
     for number in range(2):
         rank = Rank(number, host_bound)
         for rank.step in range(5):
+            began = rank.clock
             one_step(rank)
+            rank.rows.append(event("step", began, rank.clock, number, f"ProfilerStep#{rank.step}", step=rank.step))
         rows += rank.rows
     return analyze_rows(rows, groups={"0": [0, 1]})
 
