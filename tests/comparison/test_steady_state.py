@@ -2,6 +2,8 @@ import pytest
 
 from commscope.comparison.steady_state import steady_steps
 from commscope.result.schema import Step
+from tests.lockstep import lockstep
+from tests.timelines import analyze_rows
 
 
 def steps_of(durations, ranks=None):
@@ -22,7 +24,6 @@ def steps_of(durations, ranks=None):
         ([900, 800, 700, 600, 100, 100], [0, 1, 2], []),  # never more than half
         ([100, 100, 100, 500, 100, 100], [0], []),  # a later slow step is no warm-up
         ([100, 200, 100, 200, 100, 200, 100, 200, 100, 100], [0], []),  # nor is a pattern
-        ([100, 100, 100, 100, 3], [0], [4]),
         ([100, 100, 100, 100, 0], [0], [4]),
     ],
 )
@@ -44,3 +45,10 @@ def test_the_only_prefill_is_kept():
 
 def test_steps_of_unknown_length_give_nothing():
     assert steady_steps(steps_of([None, None])).by_phase == {}
+
+
+def test_a_step_that_the_capture_cut_short_is_left_out():
+    rows = lockstep(steps=4) + lockstep(steps=1, work=200, transfer=100, start=44_000)
+    rows[-8:] = [row | {"step": 4} for row in rows[-8:]]
+    steady = steady_steps(analyze_rows(rows).steps)
+    assert (steady.warmup, steady.partial) == ([0], [4])

@@ -100,8 +100,6 @@ def test_start_skew_is_left_out(steps):
     assert [row.change_ns for row in diff_runs(even, skewed).ops] == [0]
 
 
-def test_a_p99_that_is_start_skew_fails_nothing():
-    assert (
-        verdicts(judge([started_late(4000, 5)], [], Limits(max_straggler_p99_ns=MS, max_tail_ratio=2)))
-        == ["inconclusive"] * 2
-    )
+def test_a_p99_leaves_start_skew_out():
+    report = judge([started_late(4000, 5)], [], Limits(max_straggler_p99_ns=MS, max_tail_ratio=2))
+    assert [(check.verdict, check.value) for check in report.checks] == [("pass", 0), ("pass", 1)]

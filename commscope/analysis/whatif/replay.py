@@ -120,6 +120,7 @@ class Replay:
         first = first_by(run.tables.rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines))
         opened = np.flatnonzero((first >= 0) & run.by_timeline.opens)
         self._opened, self._timelines = opened[np.argsort(place[first[opened]])], len(first)
+        self._most_lead = nodes.gap_ns[first[self._opened], None]  # a node gains more only by closing gaps inside it
         self._first, self._ends, self._has_batches = (
             place[first[self._opened]],
             StepEnds.of(run, graph),
@@ -212,7 +213,7 @@ class Replay:
                 shifts[places] = np.maximum(shifts.take(places, axis=0), launched)
             shifts[low:high] += later[low:high]
             if a < b:
-                starts[self._opened[a:b]] = shifts[first[a:b]]
+                starts[self._opened[a:b]] = np.maximum(shifts[first[a:b]], -self._most_lead[a:b])
             if members:
                 places, joined, early, _ = members
                 arrived = shifts.take(places, axis=0) - early

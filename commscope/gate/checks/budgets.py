@@ -19,6 +19,7 @@ from commscope.result.mean_step import mean_figure, phase_weights
 from commscope.result.schema import Phase
 from commscope.result.units import plural
 
+_ORDER = ("exposed_fraction", "exposed_comm", "straggler_p99", "tail_ratio", "op_share", "exposed_copy")
 _SKEWED = (
     "The {} of {} is set by calls of no step, such as a first collective that waited for a profiler that started late. "
     "Analyze more steps of its traces."
@@ -156,6 +157,7 @@ def budget_checks(runs: Sequence[NamedRun], limits: Limits) -> list[Check]:
         ),
         (_Budget("tail_ratio", "tail ratio", "ratio", limits.max_tail_ratio, _tail_ratio, causes.tails), list(runs)),
     ]
+    budgets.sort(key=lambda pair: _ORDER.index(pair[0].name.partition(":")[0]))
     return [_check(budget, budget.limit, own) for budget, own in budgets if budget.limit is not None]
 
 

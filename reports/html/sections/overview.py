@@ -86,11 +86,12 @@ def _overlap(document: Document) -> Figure:
     if step.overlap_fraction is not None:
         detail = f"of {units.duration(step.comm_ns)} of communication{per(step)} is hidden behind compute."
     else:
-        detail = (
-            f"There is no communication{per(step) and ' in'}{per(step)}."
-            if step.comm_ns == 0
-            else "It needs the devices' timelines."
+        none = (
+            f"There is no communication in {step.unit}."
+            if document.summary.comm_ns
+            else "No communication was recorded."
         )
+        detail = none if step.comm_ns == 0 else "It needs the devices' timelines."
     return Figure("Overlap", units.percent(step.overlap_fraction), detail)
 
 

@@ -81,11 +81,11 @@ def test_more_bytes_or_calls_need_no_statistics(change):
     assert verdicts(rough_run(ROUGH), rough_run(OTHER_ROUGH, comm=22, **change))[0] == "fail"
 
 
-def test_more_bytes_fail_where_noise_hides_them_and_pass_where_they_surely_cost_nothing():
+def test_more_bytes_fail_where_noise_hides_them_and_never_pass():
     (exposed, _) = checks(rough_run(ROUGH), rough_run(OTHER_ROUGH, bytes=120_000_000))
     assert exposed.verdict == "fail" and "that adds 4.00 ms" in exposed.reasons[0]
-    assert verdicts(rough_run([1] * 9), rough_run([1] * 9, bytes=120_000_000)) == ["pass", "pass"]
-    assert verdicts(rough_run(ROUGH), rough_run(OTHER_ROUGH, comm=5, bytes=120_000_000))[0] == "pass"
+    assert verdicts(rough_run([1] * 9), rough_run([1] * 9, bytes=120_000_000)) == ["inconclusive", "pass"]
+    assert verdicts(rough_run(ROUGH), rough_run(OTHER_ROUGH, comm=5, bytes=120_000_000))[0] == "inconclusive"
 
 
 def test_bytes_that_follow_the_data_are_no_change():

@@ -45,10 +45,10 @@ def test_the_commands_report_shows_the_figures_of_its_json(show, samples, tmp_pa
 
     assert page.locator("h1").inner_text() == result["verdict"]
     assert page.locator("header .value").all_inner_texts() == [
-        f"{result['summary']['exposed_fraction']:.1%}",
-        f"{result['summary']['overlap_fraction']:.1%}",
+        f"{result['phases'][0]['exposed_fraction']:.1%}",
+        f"{result['phases'][0]['overlap_fraction']:.1%}",
         units.duration(result["stragglers"]["delay_ns"]["p99"]),
-        units.duration(result["summary"]["step_ns"]),
+        units.duration(result["phases"][0]["duration_ns"]),
     ]
     assert page.locator(".findings").first.locator("li").count() == len(result["findings"]) > 0
     exposed = block(page, "By operation").locator("td.exposed_comm").evaluate_all("c => c.map(c => +c.dataset.order)")

@@ -181,7 +181,7 @@ def test_the_benchmark_is_a_dashed_curve_in_the_colour_of_its_operation():
     assert (benchmark["x"], benchmark["y"]) == ([10**5, 10**7], [90, 120])  # 8 bytes is far from the run's sizes
     assert [trace["x"] for trace in measured] == [[10**4], [10**6], [10**8]]  # too far apart to be joined
     assert benchmark["line"] == measured[0]["line"] | {"dash": "dash"}
-    assert rows(html, "Against the benchmark") == [["all_reduce", "60.0 GB/s", "100 GB/s", "60.0%", "2.00 ms"]]
+    assert rows(html, "Against the benchmark") == [["all_reduce", "60.0 GB/s", "100 GB/s", "60.0%", "12.0 ms"]]
 
 
 def test_the_tail_ratio_has_no_card():

@@ -1,11 +1,15 @@
 """Tells which group each of gloo's threads serves.
 
 gloo names no group, and its spans end whenever their thread next gets a core, so coinciding ends mislead. But a thread
-serves one group, and on a common clock all members of a collective are inside it at some instant.
+serves one group, and on a common clock all members of a collective are inside it at some instant. Where the
+recorded clocks leave a thread with no group, they are aligned first.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from commscope.analysis.join.clocks import fit_clocks
 from commscope.analysis.join.matching.by_end_time import candidate_groups
 from commscope.analysis.join.matching.groups import Membership
 from commscope.analysis.join.run_tables import RunTables
@@ -20,6 +24,7 @@ from commscope.columnar.groupby import (
     median_by,
     min_by,
     ordinals,
+    sum_by,
 )
 from commscope.model.vocabulary import BARRIER, POINT_TO_POINT
 
@@ -31,7 +36,7 @@ _MOSTLY_WAITING = 0.5  # of the longest member's duration, at most, were all mem
 
 def groups_of_threads(run: RunTables, membership: Membership) -> Array:
     """`membership.group`, filled in where one group fits a thread best."""
-    comms, hosts, found = run.tables.comms, run.hosts.codes, membership.group.copy()
+    comms, found = run.tables.comms, membership.group.copy()
     on_gloo = comms.name.test(lambda name: name.startswith("gloo:")) & (comms.stream.codes >= 0)
     rows = np.flatnonzero(on_gloo & (found < 0) & ~np.isin(comms.op, POINT_TO_POINT))
 
@@ -48,24 +53,62 @@ def groups_of_threads(run: RunTables, membership: Membership) -> Array:
 
     tested = np.flatnonzero(comms.op[rows] <= BARRIER)
     own, group = candidate_groups(run, membership, rows[tested])
-    events, own_thread = rows[tested[own]], thread[tested[own]]
-    collective, collectives = group_ids(call[tested[own]], group)
-    together_ns = min_by(collective, comms.end_ns[events], collectives) - max_by(
-        collective, comms.start_ns[events], collectives
-    )
-    has_wait = first_by(collective, collectives)[
-        together_ns < _MOSTLY_WAITING * max_by(collective, comms.duration_ns[events], collectives)
-    ]
-    ends = max_by(collective, comms.end_ns[events], collectives) - min_by(collective, comms.end_ns[events], collectives)
-    fits = _fits(own_thread, threads, group, together_ns[collective], ends[collective])
-    best = _best_groups(own_thread, threads, group, membership.recorded, fits, has_wait)
-    found[rows] = best[thread]
-    # Hosts are known to keep the same time only if each has a group that fits and reaches beyond it.
-    placed = rows[found[rows] >= 0]
+    options = _Options(rows[tested[own]], thread[tested[own]], group, group_ids(call[tested[own]], group)[0], threads)
+
+    def placed(offset_ns: Array) -> Array:
+        found[rows] = options.best_groups(run, membership, offset_ns)[thread]
+        return found.copy() if _ties_hosts(run, found, rows[found[rows] >= 0]) else membership.group.copy()
+
+    as_recorded = placed(np.zeros(len(run.ranks), np.int64))
+    if not len(own) or np.all(as_recorded[rows] >= 0):
+        return as_recorded
+    aligned = placed(fit_clocks(run, options.steadiest(run, membership)).offset_ns)
+    return aligned if np.all(aligned[rows] >= 0) else as_recorded
+
+
+@dataclass(frozen=True)
+class _Options:
+    """Each row is an event in a group that it may belong to."""
+
+    event: Array
+    thread: Array
+    group: Array
+    collective: Array
+    threads: int
+
+    def best_groups(self, run: RunTables, membership: Membership, offset_ns: Array) -> Array:
+        """By thread, or NONE."""
+        collective, count = self.collective, int(self.collective.max(initial=NONE)) + 1
+        duration = run.tables.comms.duration_ns[self.event]
+        end = run.tables.comms.end_ns[self.event] - offset_ns[run.by_comm.rank_index[self.event]]
+        together = min_by(collective, end, count) - max_by(collective, end - duration, count)
+        has_wait = first_by(collective, count)[together < _MOSTLY_WAITING * max_by(collective, duration, count)]
+        spread = max_by(collective, end, count) - min_by(collective, end, count)
+        fits = _fits(self.thread, self.threads, self.group, together[collective], spread[collective])
+        return _best_groups(self.thread, self.threads, self.group, membership.recorded, fits, has_wait)
+
+    def steadiest(self, run: RunTables, membership: Membership) -> Array:
+        """A match by event, from which to tie clocks: whatever their offsets, members end a steady time apart."""
+        collective, count = self.collective, int(self.collective.max()) + 1
+        end = run.tables.comms.end_ns[self.event]
+        ahead = end - end[first_by(collective, count)[collective]]
+        option, options = group_ids(self.thread, self.group)
+        varies = max_by(collective, np.abs(ahead - median_by(option, ahead, options)[option]), count)[collective]
+        unsteady = (sum_by(option, varies, options) // count_by(option, options))[option]
+        rows = np.flatnonzero(membership.recorded[self.group] > 1)
+        rows = rows[unsteady[rows] == min_by(self.thread[rows], unsteady[rows], self.threads)[self.thread[rows]]]
+        match = np.full(len(run.tables.comms), NONE, np.int64)
+        match[self.event[rows]] = collective[rows]
+        return match
+
+
+def _ties_hosts(run: RunTables, group: Array, placed: Array) -> bool:
+    """Hosts are known to keep the same time only if each has a group that fits and reaches beyond it."""
+    hosts = run.hosts.codes
     host = np.where(hosts >= 0, hosts, len(hosts) + np.arange(len(hosts)))
-    own, count = host[run.by_comm.rank_index[placed]], len(membership.groups)
-    crosses = (min_by(found[placed], own, count) != max_by(found[placed], own, count))[found[placed]]
-    return found if len(distinct(host)) == 1 or np.isin(host, own[crosses]).all() else membership.group.copy()
+    own, (ids, count) = host[run.by_comm.rank_index[placed]], group_ids(group[placed])
+    crosses = (min_by(ids, own, count) != max_by(ids, own, count))[ids]
+    return bool(len(distinct(host)) == 1 or np.isin(host, own[crosses]).all())
 
 
 def _fits(thread: Array, threads: int, group: Array, together_ns: Array, end_spread_ns: Array) -> Array:
