@@ -133,7 +133,11 @@ class Changes:
         change, run = self.unchanged(), self.job.run
         change.host_longer[:] += self.replay.host_order.ran_ns * (1 / factor - 1)
         nodes = run.tables.nodes
-        rows = np.flatnonzero(run.tables.rank_steps.host_record[nodes.rank_step] == HostRecord.INLINE)
+        is_inline = run.tables.rank_steps.host_record[nodes.rank_step] == HostRecord.INLINE
+        change.inside[: len(nodes)] = (
+            np.minimum(nodes.inner_late_ns, nodes.inner_idle_ns) * ~is_inline * (1 / factor - 1)
+        )
+        rows = np.flatnonzero(is_inline)
         self._scale_idling(change, rows, np.full(len(rows), 1 / factor - 1), with_lateness=False)
         return change
 

@@ -31,14 +31,15 @@ class Change:
 
     longer: Array  # by vertex: to its duration
     later: Array  # by vertex: to the gap before it
+    inside: Array  # by vertex: to its waits for the host. Its successors learn of that from their own launches
     host_longer: Array  # by row of the graph's `host_order`: to the host's time since the row before
     freed: Array  # by vertex: it no longer waits for what it depends on, but only for the host
     alone: Array  # by vertex: it no longer waits for the other members of its collective
 
     @staticmethod
     def none(vertices: int, host_rows: int) -> Change:
-        longer, later = np.zeros((2, vertices), np.float32)
-        return Change(longer, later, np.zeros(host_rows, np.float32), *np.zeros((2, vertices), bool))
+        longer, later, inside = np.zeros((3, vertices), np.float32)
+        return Change(longer, later, inside, np.zeros(host_rows, np.float32), *np.zeros((2, vertices), bool))
 
 
 MakeChange = Callable[[], Change]
@@ -120,7 +121,6 @@ class Replay:
         first = first_by(run.tables.rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines))
         opened = np.flatnonzero((first >= 0) & run.by_timeline.opens)
         self._opened, self._timelines = opened[np.argsort(place[first[opened]])], len(first)
-        self._most_lead = nodes.gap_ns[first[self._opened], None]  # a node gains more only by closing gaps inside it
         self._first, self._ends, self._has_batches = (
             place[first[self._opened]],
             StepEnds.of(run, graph),
@@ -141,11 +141,13 @@ class Replay:
         parts = np.arange(len(ends.timeline) if has_loader and self._is_cut else 0)
         by_step, (saved, ceiling) = np.zeros((steps, len(changes))), np.full((2, len(parts), len(changes)), np.inf)
         for columns in (wanted[index : index + together] for index in range(0, len(wanted), together)):
-            stacked = self._stacked_changes([make() for column in columns if (make := changes[column])])
+            made = [make() for column in columns if (make := changes[column])]
+            stacked, inside = self._stacked_changes(made), [change.inside[ends.nodes] for change in made]
+            del made
             shifts, starts = self._shifts(*stacked)
             ahead = self._shifts(*stacked, np.inf)[0] if len(parts) and self._has_batches else None
             for at, column in enumerate(columns):
-                own = ends.saved(shifts[:, at], starts[:, at])
+                own = ends.saved(shifts[:, at] + inside[at], starts[:, at])
                 by_step[:, column] = sum_by(step, own, steps)
                 saved[:, column] = sum_by(ends.part, own, len(ends.timeline))[parts]
                 ceiling[:, column] = np.inf if ahead is None else ends.gained_by_part(ahead[:, at])
@@ -213,7 +215,7 @@ class Replay:
                 shifts[places] = np.maximum(shifts.take(places, axis=0), launched)
             shifts[low:high] += later[low:high]
             if a < b:
-                starts[self._opened[a:b]] = np.maximum(shifts[first[a:b]], -self._most_lead[a:b])
+                starts[self._opened[a:b]] = shifts[first[a:b]]
             if members:
                 places, joined, early, _ = members
                 arrived = shifts.take(places, axis=0) - early
