@@ -100,15 +100,18 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
     asked = list(dict.fromkeys([*request.what_if, *scenarios.defaults(top_op)]))
     inquiry, candidates = _inquiry(whole, document, named, context), _candidates(whole, document, scenarios, request)
     recipes: dict[Hashable, Recipe] = {own: recipe for own in asked if (recipe := scenarios.recipe(own))}
-    recipes |= {own: Recipe(own.proposal.change) for own in candidates if own.proposal.change}
+    recipes |= {
+        own: Recipe(own.proposal.change, within=own.proposal.within) for own in candidates if own.proposal.change
+    }
     if scenarios.follows_waits:
-        recipes |= {case.key: case.fix for case in inquiry.examined} | {BALANCED: Recipe(Changes.balanced)}
+        recipes |= {case.key: case.fix for case in inquiry.examined if case.key not in recipes}
+        recipes[BALANCED] = Recipe(Changes.balanced)
     if facts.reference and facts.reference.used and run.exposed_ranks:
         recipes[REFERENCE] = Recipe(partial(at_benchmark_speed, curves=context.curves))
 
     has_loader = bool(np.any(facts.host_waits.kind == WaitKind.LOADER))
     passes = whole.each(_LastPass(norms, [*recipes.values()], has_loader, inquiry, context.jobs))
-    savings = Savings.of(run, [*recipes], merged([replayed for replayed, _ in passes]), facts.host_bound)
+    savings = Savings.of(run, recipes, merged([replayed for replayed, _ in passes]), facts.host_bound)
     answers, routes = merged([own for _, own in passes]), seen.routes.slow(run.step_count) if seen and named else []
 
     rows = [scenarios.row(own, savings, lead, scenarios.caveat_of(own) if own in recipes else None) for own in asked]

@@ -23,6 +23,7 @@ from commscope.columnar.groupby import Array, distinct
 from commscope.model.codes import FindingCode
 from commscope.model.frameworks.catalog import Setting
 from commscope.model.vocabulary import OPS
+from commscope.options.scenarios import Scenario
 from commscope.result.phrases import per
 from commscope.result.schema import Experts, Phase
 from commscope.result.units import duration, size
@@ -43,6 +44,7 @@ class Proposal:
     values: Mapping[str, object] = field(default_factory=dict)  # for the setting's text
     alters_numerics: bool = False
     drops_calls: bool = False  # so the kernels beside them run at their own speed again
+    within: Scenario | None = None  # a wider change, whose saving it cannot exceed
 
 
 @dataclass(frozen=True)

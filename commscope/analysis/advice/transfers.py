@@ -11,6 +11,7 @@ from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.reduce.tables import Reason
 from commscope.analysis.whatif.changes import Changes
 from commscope.analysis.whatif.replay import Change
+from commscope.analysis.whatif.scenarios import HIDE_COMM
 from commscope.columnar.groupby import Array, run_starts, sum_by
 from commscope.model.codes import FindingCode
 from commscope.model.vocabulary import POINT_TO_POINT, RECV, SEND
@@ -60,6 +61,7 @@ def halve(situation: Situation, calls: Array) -> Proposal | None:
         calls=calls,
         change=partial(Changes.faster, calls=situation.keys(calls), factor=2),
         alters_numerics=True,
+        within=HIDE_COMM,
     )
 
 
@@ -72,6 +74,7 @@ def hide(situation: Situation, calls: Array) -> Proposal | None:
         change=partial(Changes.faster, calls=situation.keys(calls), factor=np.inf),
         basis="bound",
         caveat=_ALL_HIDDEN,
+        within=HIDE_COMM,
     )
 
 

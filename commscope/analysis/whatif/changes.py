@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -28,6 +28,7 @@ class Recipe:
 
     change: Callable[[Changes], Change]
     slice: int | None = None  # the only one that it changes
+    within: Hashable = None  # the key of a wider change, whose saving it cannot exceed
 
 
 def is_chosen(scenario: Scenario, op: Array, roles: Labels, names: Labels) -> Array:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.basis import Basis
+from commscope.analysis.whatif.changes import Recipe
 from commscope.analysis.whatif.graph import HostBound
 from commscope.analysis.whatif.replay import Replayed, SavedByStep
 from commscope.columnar.groupby import Array
@@ -21,25 +22,31 @@ class Savings:
 
     by_change: Mapping[Hashable, Array]
     error: Array | None = None  # how much longer than the recording that replay is
+    within: Mapping[Hashable, Hashable] = field(default_factory=dict)  # a wider change, which holds this one
 
     @staticmethod
-    def of(run: RunTables, keys: Sequence[Hashable], replayed: Replayed | None, bound: HostBound) -> Savings:
+    def of(run: RunTables, recipes: Mapping[Hashable, Recipe], replayed: Replayed | None, bound: HostBound) -> Savings:
         if replayed is None:
             return Savings({})
         rows = SavedByStep.concat([replayed.by_step, replayed.leads.lost()])
-        saved = np.zeros((run.step_count + 1, len(keys) + 1))
+        saved = np.zeros((run.step_count + 1, len(recipes) + 1))
         np.add.at(saved, rows.step_index, rows.ns)
-        by_change = dict(zip(keys, saved.T[1:] - saved[:, 0], strict=True))
+        by_change = dict(zip(recipes, saved.T[1:] - saved[:, 0], strict=True))
         # Parts that are replayed apart would each spend the host's lead anew.
         most = bound.ns * run.exposed_ranks if replayed.cuts else np.inf
         for key, own in by_change.items():
             if isinstance(key, Scenario) and key.changes_transfers and own.sum() > most:
                 own *= most / own.sum()
-        return Savings(by_change, -saved[:, 0])
+        return Savings(
+            by_change, -saved[:, 0], {key: own.within for key, own in recipes.items() if own.within in recipes}
+        )
 
     def ns(self, key: Hashable, basis: Basis) -> int | None:
         """None if it was not replayed. A window that starts earlier may end no earlier, which is no loss."""
         if key not in self.by_change:
             return None
         saving = round(float(basis.exposure @ self.by_change[key]))
+        if key in self.within:
+            # The wider change may use up the host's lead before these steps. In a longer run this one would too.
+            saving = min(saving, self.ns(self.within[key], basis) or 0)
         return saving if isinstance(key, Scenario) and key.factor < 1 else max(saving, 0)

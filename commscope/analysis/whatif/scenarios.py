@@ -92,7 +92,9 @@ class Scenarios:
             return Recipe(partial(Changes.faster_host, factor=scenario.factor)) if self.knows_host else None
         if scenario.changes_transfers:
             self._chosen(scenario)
-            return Recipe(partial(Changes.of_scenario, scenario=scenario))
+            return Recipe(
+                partial(Changes.of_scenario, scenario=scenario), within=None if scenario == HIDE_COMM else HIDE_COMM
+            )
         if self.named is None or not self.follows_waits:
             return None
         if scenario == LEVEL:

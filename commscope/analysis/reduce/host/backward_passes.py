@@ -48,12 +48,12 @@ def gradient_calls(work: Work, spans: Spans, comms: Array, by_launch: Array) -> 
     before = np.minimum(last_at_or_before(timeline, launch, own, when) + 1, stop[number])
 
     def latest(spans: Spans, timeline: Array, times: Array) -> Array:
-        spans = spans.take(order_by(spans.timeline, spans.start_ns))
         found = last_at_or_before(spans.timeline, spans.start_ns, timeline, times)
         return np.where(found < 0, np.searchsorted(spans.timeline, timeline) - 1, found)
 
     gradients = nodes.take(np.flatnonzero(nodes.name.test((BACKWARD_NODE + ACCUMULATE_GRAD).__eq__)))
     optimizers = spans.take(np.flatnonzero(spans.name.test(OPTIMIZER_STEP.match)))
+    optimizers = optimizers.take(order_by(optimizers.timeline, optimizers.start_ns))
     update = latest(optimizers, timeline[first], launch[first])
     follows = np.roll(~run_starts(timeline[first], update), -1)
     follows &= gather(optimizers.timeline, np.where(update + 1 < len(optimizers), update + 1, NONE)) == timeline[first]
