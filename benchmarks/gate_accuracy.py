@@ -15,8 +15,8 @@ from pathlib import Path
 import msgspec
 
 from commscope.comparison.runs import NamedRun
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.options.request import Request
 from commscope.pipeline.analyze import analyze_paths
 from sample_traces.simulator import Job, simulate

@@ -21,11 +21,11 @@ from pathlib import Path
 
 from benchmarks.trend_accuracy import false_alarms
 from commscope.comparison.runs import NamedRun, open_runs
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.options.request import Request
 from commscope.result.units import percent
-from commscope.trend.trend import trend_of
+from commscope.trending.trend import trend_of
 
 LIMITS = Limits(max_regression=0.05)
 COMPUTE = ("sleeping", "real")

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from benchmarks.gate_accuracy import JOB, simulate_run
 from commscope.comparison.runs import NamedRun
-from commscope.trend.trend import trend_of
+from commscope.trending.trend import trend_of
 
 NIGHTS = 20
 ARMS = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from commscope.comparison.phrases import movement_sentences, signed_duration, signed_percent
-from commscope.gate.schema import Check, Report
+from commscope.gating.schema import Check, Report
 from commscope.result.units import UNKNOWN, duration
 
 HEADINGS = ("verdict", "check", "value", "change", "interval", "limit")

@@ -1,6 +1,6 @@
 """A gate's verdict as a pull-request comment or a job summary."""
 
-from commscope.gate.schema import Report
+from commscope.gating.schema import Report
 from commscope.reports import gate_text
 from commscope.reports.ci.markdown import inert, list_lines, table_lines
 

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from commscope.gate.schema import Report
+from commscope.gating.schema import Report
 from commscope.reports import gate_text
 from commscope.reports.escaping import plain_text
 

@@ -1,6 +1,6 @@
 """A gate's verdict in the terminal."""
 
-from commscope.gate.schema import Report
+from commscope.gating.schema import Report
 from commscope.reports import gate_text
 from commscope.reports.terminal.comparison_layout import print_lines, print_notes, print_whole
 from commscope.reports.terminal.console import make_console, table, text

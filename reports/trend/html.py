@@ -20,8 +20,8 @@ from commscope.reports.html.page import render_page
 from commscope.reports.html.sections import appendix
 from commscope.reports.trend import words
 from commscope.result import units
-from commscope.trend import schema
-from commscope.trend.schema import Trend
+from commscope.trending import schema
+from commscope.trending.schema import Trend
 
 _COLOURS = {"step": "compute", "exposed_comm": "exposed_comm", "straggler_p99": "caused"}
 _CHART_HEIGHT = 200

@@ -2,7 +2,7 @@
 
 from commscope.reports.ci.markdown import inert, list_lines, table_lines
 from commscope.reports.trend import words
-from commscope.trend.schema import Trend
+from commscope.trending.schema import Trend
 
 
 def _table(rows: words.Rows, names: int) -> list[str]:

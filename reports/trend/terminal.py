@@ -5,7 +5,7 @@ from rich.console import Console
 from commscope.reports.terminal.comparison_layout import print_lines, print_notes, print_whole
 from commscope.reports.terminal.console import make_console, table, text
 from commscope.reports.trend import words
-from commscope.trend.schema import Trend
+from commscope.trending.schema import Trend
 
 
 def _print_table(console: Console, rows: words.Rows, names: int) -> None:

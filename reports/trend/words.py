@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import PurePath
 
-from commscope.gate.statistics.planning import MOST_RUNS
+from commscope.gating.statistics.planning import MOST_RUNS
 from commscope.result.units import UNKNOWN, duration, percent, plural, shorten
-from commscope.trend.schema import Figure, Point, Trend
+from commscope.trending.schema import Figure, Point, Trend
 
 Rows = list[list[str]]
 """Headings, and then the rows."""

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from commscope.cli.commands.gate import command
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.reports.ci.gate_markdown import render_markdown
 from commscope.reports.ci.junit import render_junit
 from commscope.reports.json import render_json

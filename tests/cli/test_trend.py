@@ -17,7 +17,7 @@ from commscope.reports.trend.html import render_html
 from commscope.reports.trend.markdown import render_markdown
 from commscope.reports.trend.terminal import print_trend
 from commscope.result.schema import Document, RunInfo, Summary
-from commscope.trend.trend import trend_of
+from commscope.trending.trend import trend_of
 from sample_traces.simulator import Job, simulate
 from tests.command import commscope
 from tests.comparison.runs import MS, edited, steps_run

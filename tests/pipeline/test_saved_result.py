@@ -7,8 +7,8 @@ import pytest
 
 from commscope.base.errors import InputError
 from commscope.comparison.runs import NamedRun
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.pipeline.saved_result import open_result
 from commscope.reports.json import render_json
 from tests.conftest import ROOT

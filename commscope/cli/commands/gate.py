@@ -9,7 +9,7 @@ import click
 from commscope.cli import shared
 
 if TYPE_CHECKING:
-    from commscope.gate.schema import Report
+    from commscope.gating.schema import Report
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _LIMITS = (
@@ -76,8 +76,8 @@ def _judge(
 ) -> Report:
     from commscope.base.safe_write import check_outputs
     from commscope.comparison.runs import NamedRun, open_runs, unapplied_options
-    from commscope.gate.limits import KEYS, read_limits
-    from commscope.gate.verdict import judge
+    from commscope.gating.limits import KEYS, read_limits
+    from commscope.gating.verdict import judge
 
     flags = {key: options.pop(key) for key in KEYS}
     request, table, config = shared.request_and_gate_table(**options)

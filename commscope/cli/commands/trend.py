@@ -43,11 +43,11 @@ def command(
 
     from commscope.base.safe_write import check_outputs
     from commscope.comparison.runs import open_runs, unapplied_options
-    from commscope.gate.limits import read_max_regression
+    from commscope.gating.limits import read_max_regression
     from commscope.reports.trend.markdown import render_markdown
     from commscope.reports.trend.terminal import print_trend
-    from commscope.trend.history import open_history
-    from commscope.trend.trend import DEFAULT_LIMIT, trend_of
+    from commscope.trending.history import open_history
+    from commscope.trending.trend import DEFAULT_LIMIT, trend_of
 
     limit, outputs = read_max_regression(max_regression, table, config), (json_path, markdown_path, html_path)
     check_outputs(outputs, runs)

@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from commscope.comparison.diff import diff_runs
 from commscope.comparison.runs import NamedRun
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.reports.gate_text import details
 from sample_traces.simulator import HostStall, Job, simulate
 from tests.comparison.runs import MS, collective, edited, program_run, stall, work

@@ -9,8 +9,8 @@ from statistics import fmean
 
 from commscope.comparison.changes.op_changes import main_movements, paired_flows
 from commscope.comparison.mean_step import Flow
-from commscope.gate.evidence.trial import Trial, total_of
-from commscope.gate.statistics.estimate import error_variance
+from commscope.gating.evidence.trial import Trial, total_of
+from commscope.gating.statistics.estimate import error_variance
 from commscope.result.units import size
 
 _LEAST_CHANGE = 0.01  # in bytes or calls; less is padding, or the rounding of a mean

@@ -6,12 +6,12 @@ from commscope.comparison import comparability
 from commscope.comparison.changes.step_change import step_change
 from commscope.comparison.mean_step import shared_phases
 from commscope.comparison.runs import NamedRun
-from commscope.gate.checks import doubts
-from commscope.gate.checks.budgets import budget_checks
-from commscope.gate.checks.causes import with_what_moved
-from commscope.gate.checks.regression import regression_checks
-from commscope.gate.limits import Limits
-from commscope.gate.schema import Check, Report, Verdict
+from commscope.gating.checks import doubts
+from commscope.gating.checks.budgets import budget_checks
+from commscope.gating.checks.causes import with_what_moved
+from commscope.gating.checks.regression import regression_checks
+from commscope.gating.limits import Limits
+from commscope.gating.schema import Check, Report, Verdict
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.result.units import duration, plural, rank_list

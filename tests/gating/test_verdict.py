@@ -1,8 +1,8 @@
 import pytest
 
 from commscope.comparison.runs import NamedRun
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.model.codes import NoteCode
 from commscope.model.notes import noted
 from commscope.result.schema import Document, RunInfo, Summary

@@ -5,8 +5,8 @@ A neighbour, a clock or a placement lasts for a whole run, so the mean of its st
 
 from dataclasses import dataclass
 
-from commscope.gate.evidence.trial import Trial
-from commscope.gate.statistics.estimate import STEADY_NOISE, Estimate
+from commscope.gating.evidence.trial import Trial
+from commscope.gating.statistics.estimate import STEADY_NOISE, Estimate
 from commscope.result.units import percent
 
 _COMPUTE_MOVED = 0.05  # of itself; equal runs on a quiet device differ by less

@@ -8,7 +8,7 @@ from commscope.comparison.changes.op_changes import main_movements
 from commscope.comparison.changes.step_change import StepChange
 from commscope.comparison.mean_step import Mix, mean_step
 from commscope.comparison.runs import NamedRun
-from commscope.gate.schema import Check
+from commscope.gating.schema import Check
 from commscope.result.phrases import REASON_PHRASES, per
 from commscope.result.schema import Phase
 from commscope.result.site_families import site_families

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from commscope.comparison import comparability
 from commscope.comparison.mean_step import shared_phases
 from commscope.comparison.runs import NamedRun
-from commscope.gate.checks import causes, doubts
-from commscope.gate.evidence.trial import Trial
-from commscope.gate.evidence.weighing import weigh_exposure, weigh_step_time
-from commscope.gate.schema import Check
-from commscope.gate.statistics.decision import Decision
+from commscope.gating.checks import causes, doubts
+from commscope.gating.evidence.trial import Trial
+from commscope.gating.evidence.weighing import weigh_exposure, weigh_step_time
+from commscope.gating.schema import Check
+from commscope.gating.statistics.decision import Decision
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.result.phase_names import is_judged

@@ -3,7 +3,7 @@
 import math
 from statistics import NormalDist
 
-from commscope.gate.statistics.estimate import STEADY_NOISE, t_95, t_sure
+from commscope.gating.statistics.estimate import STEADY_NOISE, t_95, t_sure
 
 MOST_RUNS = 100  # of each; nobody records more for one verdict
 _LEAST_RUNS = 3  # of each, for the spread between runs to mean anything

@@ -10,8 +10,8 @@ from commscope.comparison.phrases import movement_sentences, signed_percent
 from commscope.comparison.runs import NamedRun
 from commscope.comparison.schema import Change
 from commscope.result.units import duration, shorten
-from commscope.trend.schema import Shift
-from commscope.trend.series import Move, Series, is_usable
+from commscope.trending.schema import Shift
+from commscope.trending.series import Move, Series, is_usable
 
 _RUNS_AROUND_JUMP = 5  # on either side, to tell what moved; more add little, and may hold a smaller change
 _RUNS_AROUND_DRIFT = 3  # likewise; its ends are less sure

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from commscope.comparison.changes.step_change import StepChange, step_change
 from commscope.comparison.mean_step import Mix, levelled, step_mix
 from commscope.comparison.runs import NamedRun
-from commscope.gate.statistics.decision import Decision, decide
-from commscope.gate.statistics.estimate import Estimate, Series, estimate_change
+from commscope.gating.statistics.decision import Decision, decide
+from commscope.gating.statistics.estimate import Estimate, Series, estimate_change
 from commscope.result.mean_step import own_figure
 
 Figure = Callable[[NamedRun, int], float]

@@ -6,10 +6,10 @@ from itertools import permutations, product
 import pytest
 
 from commscope.comparison.runs import open_runs
-from commscope.gate.limits import Limits
-from commscope.gate.statistics.estimate import student_t
-from commscope.gate.statistics.planning import runs_to_pass, runs_to_settle, smallest_limit
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.statistics.estimate import student_t
+from commscope.gating.statistics.planning import runs_to_pass, runs_to_settle, smallest_limit
+from commscope.gating.verdict import judge
 from commscope.options.request import Request
 from tests.comparison.runs import MS, collective, program_run, stall, steps_run, work
 

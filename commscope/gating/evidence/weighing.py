@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from commscope.comparison.phrases import signed_duration
 from commscope.comparison.steady_state import usual_range
-from commscope.gate.evidence import program_changes
-from commscope.gate.evidence.machine_noise import MachineNoise, machine_noise
-from commscope.gate.evidence.program_changes import Growth
-from commscope.gate.evidence.trial import Trial, total_of
-from commscope.gate.schema import Verdict
-from commscope.gate.statistics.decision import Decision
-from commscope.gate.statistics.planning import MOST_RUNS, runs_to_pass, runs_to_settle
+from commscope.gating.evidence import program_changes
+from commscope.gating.evidence.machine_noise import MachineNoise, machine_noise
+from commscope.gating.evidence.program_changes import Growth
+from commscope.gating.evidence.trial import Trial, total_of
+from commscope.gating.schema import Verdict
+from commscope.gating.statistics.decision import Decision
+from commscope.gating.statistics.planning import MOST_RUNS, runs_to_pass, runs_to_settle
 from commscope.result.units import duration, plural
 
 

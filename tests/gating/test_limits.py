@@ -1,7 +1,7 @@
 import pytest
 
 from commscope.base.errors import CommscopeError
-from commscope.gate.limits import Limits, read_limits
+from commscope.gating.limits import Limits, read_limits
 
 
 def from_flags(**flags):

@@ -10,11 +10,11 @@ from statistics import fmean, median
 from commscope.comparison import comparability
 from commscope.comparison.mean_step import Mix, leading_phase, levelled, step_mix, step_weights
 from commscope.comparison.runs import NamedRun
-from commscope.gate.evidence.trial import total_of
-from commscope.gate.limits import Limits
-from commscope.gate.statistics.estimate import error_variance
+from commscope.gating.evidence.trial import total_of
+from commscope.gating.limits import Limits
+from commscope.gating.statistics.estimate import error_variance
 from commscope.result.mean_step import mean_figure
-from commscope.trend.change_points import Fit, Shape, fit_series
+from commscope.trending.change_points import Fit, Shape, fit_series
 
 _LEAST_CHANGE = 0.02  # of step time or exposed time; nobody would bisect for less
 _LEAST_NOISE = 0.001  # even runs that agree to the nanosecond are taken to differ by so much

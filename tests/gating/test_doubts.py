@@ -5,13 +5,13 @@ from msgspec.structs import replace
 
 from commscope.comparison.diff import diff_runs
 from commscope.comparison.runs import NamedRun
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.model.codes import NoteCode
 from commscope.model.notes import noted
 from commscope.result.schema import Hang
 from tests.comparison.runs import MS, edited, steps_run
-from tests.gate.test_verdict import budget, regression, verdicts
+from tests.gating.test_verdict import budget, regression, verdicts
 from tests.timelines import analyze_rows, comm, compute, notes_of
 
 EVERY_BUDGET = {

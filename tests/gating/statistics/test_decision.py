@@ -1,8 +1,8 @@
 import pytest
 
 from benchmarks.gate_accuracy import ARMS, simulate_pools, verdict_rates
-from commscope.gate.statistics.decision import decide
-from commscope.gate.statistics.estimate import estimate_change
+from commscope.gating.statistics.decision import decide
+from commscope.gating.statistics.estimate import estimate_change
 
 STEADY = [100, 101, 99, 100, 101, 99, 100, 100]
 ROUGH = [100, 140, 70, 125, 80, 95, 130, 60]

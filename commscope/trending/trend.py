@@ -6,14 +6,14 @@ from itertools import pairwise
 from commscope.comparison import comparability
 from commscope.comparison.mean_step import Mix, leading_phase, step_weights
 from commscope.comparison.runs import NamedRun
-from commscope.gate.statistics.planning import runs_to_pass, smallest_limit
+from commscope.gating.statistics.planning import runs_to_pass, smallest_limit
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.result.units import percent, plural
-from commscope.trend.change_points import LEAST_RUNS
-from commscope.trend.schema import Figure, Point, Shift, Support, Trend
-from commscope.trend.series import Series, all_series, is_usable
-from commscope.trend.shifts import find_shifts
+from commscope.trending.change_points import LEAST_RUNS
+from commscope.trending.schema import Figure, Point, Shift, Support, Trend
+from commscope.trending.series import Series, all_series, is_usable
+from commscope.trending.shifts import find_shifts
 
 DEFAULT_LIMIT = 0.05  # the --max-regression of the manual's examples
 _SETUPS = ((1, 1), (5, 1), (3, 3))  # baselines and runs: a pull request, a night against its week, and a careful check

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from commscope.comparison.steady_state import usual_range
-from commscope.gate.schema import Verdict
-from commscope.gate.statistics.estimate import Estimate, Series, estimate_change
+from commscope.gating.schema import Verdict
+from commscope.gating.statistics.estimate import Estimate, Series, estimate_change
 
 _LEAST_STEPS_FOR_OUTLIERS = 4  # fewer have no usual range to lie outside
 _RUNS_PER_HICCUP = 3  # slow steps in more than one run of so many belong to the job

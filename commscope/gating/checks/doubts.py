@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from commscope.comparison import comparability
 from commscope.comparison.runs import NamedRun
-from commscope.gate.schema import Check
+from commscope.gating.schema import Check
 from commscope.model.codes import NoteCode
 from commscope.model.notes import find_note
 

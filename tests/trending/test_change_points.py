@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.gate_accuracy import simulate_run
 from benchmarks.trend_accuracy import ARMS, false_alarms, nights_found
-from commscope.trend.change_points import fit_series
+from commscope.trending.change_points import fit_series
 
 NIGHTS = np.arange(20)
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from commscope.comparison import comparability
 from commscope.comparison.mean_step import Mix, mean_step, step_weights
 from commscope.comparison.runs import NamedRun
-from commscope.gate.checks import causes, doubts
-from commscope.gate.limits import Limits
-from commscope.gate.schema import Check, Unit
+from commscope.gating.checks import causes, doubts
+from commscope.gating.limits import Limits
+from commscope.gating.schema import Check, Unit
 from commscope.result.mean_step import mean_figure, phase_weights
 from commscope.result.schema import Phase
 from commscope.result.units import plural
