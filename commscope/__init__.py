@@ -9,26 +9,39 @@ from typing import TYPE_CHECKING, Any
 from commscope.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from commscope.api.analysis import Result, Tables, analyze, load, open_result
+    from commscope.api.analysis import Result, analyze, load, open_result
     from commscope.api.comparison import Comparison, compare
+    from commscope.api.inputs import Tables
+    from commscope.api.judging import Gate, Trend, gate, trend
+    from commscope.api.questions import Explanation, explain, query
     from commscope.base.errors import CommscopeError
     from commscope.capture import Profile, profile
 
 __all__ = [
     "CommscopeError",
     "Comparison",
+    "Explanation",
+    "Gate",
     "Profile",
     "Result",
     "Tables",
+    "Trend",
     "analyze",
     "compare",
+    "explain",
+    "gate",
     "load",
     "open_result",
     "profile",
+    "query",
+    "trend",
 ]
 
 _HOMES = {
-    "api.analysis": ("Result", "Tables", "analyze", "load", "open_result"),
+    "api.analysis": ("Result", "analyze", "load", "open_result"),
+    "api.inputs": ("Tables",),
+    "api.judging": ("Gate", "Trend", "gate", "trend"),
+    "api.questions": ("Explanation", "explain", "query"),
     "capture": ("Profile", "profile"),
     "api.comparison": ("Comparison", "compare"),
     "base.errors": ("CommscopeError",),

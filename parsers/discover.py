@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +16,13 @@ from typing import TYPE_CHECKING
 from commscope.base.errors import CommscopeError, InputError, NotATrace
 from commscope.parsers.common import benchmark_output
 from commscope.parsers.io.bytestream import BLOCK_BYTES, ByteStream
+from commscope.parsers.io.places import STDIN, at_once, fetched, is_folder, kept_if_small, matches, walk
 from commscope.parsers.io.sources import HEAD_BYTES, File, Source
 from commscope.parsers.registry import FORMATS, Format, load_format
 
 if TYPE_CHECKING:
     from commscope.parsers.io.archives import Unpacker
 
-STDIN = "-"
 MOST_ARCHIVE_DEPTH = 4  # a CI job's zip of a tar of bzip2 files is three deep; an archive may also hold itself
 _ZIP_NAMES_BYTES = 4096  # the first members' names lie within these
 
@@ -50,26 +51,48 @@ class Discovery:
     sources: list[Source]
     refused: list[tuple[File, InputError]]  # files that no format can read
     archives: list[File]
+    unread: Sequence[Source] = ()  # of ranks that were not asked for
 
     @property
     def inputs(self) -> list[Path]:
         """All that must not be written to: traces, read or not, and the archives that held them."""
         lost = (file for file, error in self.refused if file.named or not isinstance(error, NotATrace))
-        claimed = (file for source in self.sources for file in source.files)
+        claimed = (file for source in (*self.sources, *self.unread) for file in source.files)
         return [file.path for file in chain(claimed, self.archives, lost)]
 
 
 def discover(paths: Sequence[str | os.PathLike[str]], scratch: Path) -> Discovery:
     """`scratch` is a folder, kept until the sources are read, for what must be unpacked."""
+    return sort_out(find_files(paths, scratch), scratch)
+
+
+def find_files(paths: Sequence[str | os.PathLike[str]], scratch: Path) -> list[File]:
+    """None has been opened yet, unless it is a pipe."""
+    return [_spooled(file, scratch) for file in _distinct(file for path in paths for file in _expand(os.fspath(path)))]
+
+
+def sort_out(given: Sequence[File], scratch: Path) -> Discovery:
     found, files = Discovery([], [], []), []
-    for file in _distinct(file for path in paths for file in _expand(os.fspath(path))):
-        files += _open(_spooled(file, scratch), scratch, found)
+    begun = dict(at_once(partial(_begun, scratch), [file for file in given if file.remote]))
+    for file in given:
+        files += _open(begun.get(file.path, file), scratch, found)
     for module in FORMATS:
         if files:
             files = _offer(load_format(module), files, found)
     found.refused.extend((file, _why_not(file)) for file in files)
     found.sources.sort(key=lambda source: _natural(source.label))
     return found
+
+
+def _begun(scratch: Path, file: File) -> tuple[Path, File]:
+    file = kept_if_small(file, scratch)
+    with suppress(InputError):  # `_open` meets it again, and tells
+        file = _with_head(file)
+    return file.path, file
+
+
+def _with_head(file: File) -> File:
+    return file if file.head else replace(file, head=ByteStream(file.content, file.label, HEAD_BYTES).head())
 
 
 def _offer(format_: Format, files: list[File], found: Discovery) -> list[File]:
@@ -92,7 +115,7 @@ def _offer(format_: Format, files: list[File], found: Discovery) -> list[File]:
 def _open(file: File, scratch: Path, found: Discovery, unpacker: Unpacker | None = None, depth: int = 0) -> list[File]:
     """The file with its head, or the files in it."""
     try:
-        file = replace(file, head=ByteStream(file.path, file.label, HEAD_BYTES).head())
+        file = _with_head(file)
         packing = _packing(file)
         if packing is None:
             return [file] if _is_foreign(file, found) else []
@@ -100,6 +123,7 @@ def _open(file: File, scratch: Path, found: Discovery, unpacker: Unpacker | None
             raise InputError(file.label, f"lies {depth} archives deep, which is the limit; unpack it yourself")
         from commscope.parsers.io.archives import Unpacker
 
+        file = fetched(file, scratch)
         found.archives.append(file)
         unpacker = unpacker or Unpacker(file, scratch)
         members, errors = unpacker.unpack(file, packing)
@@ -161,26 +185,8 @@ def _natural(text: str) -> list[tuple[int, str]]:
 
 
 def _expand(text: str) -> Iterator[File]:
-    named = text == STDIN or os.path.exists(text)
-    matches = [text] if named else sorted(glob.glob(os.path.expanduser(text), recursive=True))
-    if not matches:
-        raise CommscopeError(f"{text}: no such file or folder; check the path")
-    for match in matches:
-        if match != STDIN and os.path.isdir(match):
-            yield from _walk(match)
-        else:
-            yield File(Path(match), match, named)
-
-
-def _walk(folder: str) -> Iterator[File]:
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
-        seen.add(real)
-        for path in (os.path.join(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if os.path.isfile(path) or not os.path.exists(path):  # a broken link may be a lost rank
-                yield File(Path(path), path, named=False)
+    for match in matches(text):
+        yield from walk(match) if is_folder(match) else [match]
 
 
 def _distinct(files: Iterator[File]) -> list[File]:

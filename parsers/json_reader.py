@@ -33,7 +33,7 @@ def _is_commented_trace(head: bytes) -> bool:
 
 def stated_ranks(source: Source) -> range | None:
     """The rank in PyTorch's header, if that comes before the events."""
-    head = ByteStream(source.files[0].path, source.label, HEAD_BYTES).head()
+    head = ByteStream(source.files[0].content, source.label, HEAD_BYTES).head()
     stated = _HEADER_RANK.search(head.partition(b'"traceEvents"')[0])
     return range(int(stated[1]), int(stated[1]) + 1) if stated else None
 

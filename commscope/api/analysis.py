@@ -3,137 +3,83 @@
 from __future__ import annotations
 
 import os
-import typing
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from commscope.base.errors import CommscopeError, InputError
+from commscope.api.inputs import Paths, Tables, Traces, as_paths, is_table, path_list
+from commscope.api.keys import Key, Rows, Stored, frame_of_arrow
+from commscope.base.errors import CommscopeError, InputError, NotFound
+from commscope.base.urls import is_url
+from commscope.model import export_metadata
 from commscope.model.notes import Note
 from commscope.options.request import Numbers, PathLike, Request
+from commscope.parsers.io.places import is_folder, matches
 from commscope.pipeline import saved_result
 from commscope.pipeline.analyze import analyze_paths
 from commscope.pipeline.collectives import calls_for_later, is_read_once
 from commscope.pipeline.load import load_paths
-from commscope.reports.json import render_json
 from commscope.result import schema
 from commscope.result.report_data import Analysis
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
-Paths = PathLike | Iterable[PathLike]
-T = TypeVar("T")
-
-
-def path_list(paths: Paths) -> list[PathLike]:
-    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not listed:
-        raise CommscopeError("no path was given; give a trace or a folder of traces")
-    return listed
+_Object = Key[dict[str, Any]]
+_OptionalObject = Key[dict[str, Any] | None]
 
 
-def frame(rows: Sequence[msgspec.Struct], row_type: type[msgspec.Struct]) -> pd.DataFrame:
-    """Whole numbers stay exact beside missing values, and an empty table keeps its columns."""
-    import pandas as pd
-
-    dtypes = {int: "Int64", int | None: "Int64", float: "float64", float | None: "float64", bool: "bool"}
-    hints, records = typing.get_type_hints(row_type), msgspec.to_builtins(rows)
-    names = sorted(row_type.__struct_fields__, key=lambda name: name not in ("rank", "step", "op", "group"))
-    return pd.DataFrame({n: pd.Series([row[n] for row in records], dtype=dtypes.get(hints[n], object)) for n in names})
-
-
-class _Key(Generic[T]):
-    """A key of the JSON result, as plain Python values. Each reading gives a fresh copy."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, result: Result | None, owner: type) -> T:
-        return cast(T, self if result is None else self._convert(getattr(result._analysis.document, self._name)))
-
-    def _convert(self, value: Any) -> Any:
-        return msgspec.to_builtins(value)
-
-
-class _Table(_Key["pd.DataFrame"]):
-    """A key that holds a list."""
-
-    def __init__(self, row_type: type[msgspec.Struct]) -> None:
-        self._row_type = row_type
-
-    def _convert(self, value: Any) -> pd.DataFrame:
-        return frame(value, self._row_type)
-
-
-_Object = _Key[dict[str, Any]]
-_OptionalObject = _Key[dict[str, Any] | None]
-
-
-class Result:
+class Result(Stored):
     """An analysis. Every key of the JSON result is an attribute: lists are pandas DataFrames, and objects dicts."""
 
-    schema_version = _Key[int]()
-    verdict = _Key[str]()
+    schema_version = Key[int]()
+    verdict = Key[str]()
     run = _Object()
     summary = _Object()
-    phases = _Table(schema.Phase)
+    phases = Rows(schema.Phase)
     outside_steps = _Object()
-    findings = _Table(schema.Finding)
-    advice = _Table(schema.Advice)
+    findings = Rows(schema.Finding)
+    advice = Rows(schema.Advice)
     why_exposed = _OptionalObject()
     why_idle = _OptionalObject()
-    sites = _Table(schema.Site)
+    sites = Rows(schema.Site)
     overlap_cost = _OptionalObject()
     stragglers = _Object()
-    ranks = _Table(schema.Rank)
-    steps = _Table(schema.Step)
-    ops = _Table(schema.Op)
-    groups = _Table(schema.GroupOp)
-    traffic = _Table(schema.StepTraffic)
-    clocks = _Table(schema.Clock)
-    copies = _Table(schema.Copies)
-    what_if = _Table(schema.WhatIf)
-    postmortems = _Table(schema.Postmortem)
+    ranks = Rows(schema.Rank)
+    steps = Rows(schema.Step)
+    ops = Rows(schema.Op)
+    groups = Rows(schema.GroupOp)
+    traffic = Rows(schema.StepTraffic)
+    clocks = Rows(schema.Clock)
+    copies = Rows(schema.Copies)
+    what_if = Rows(schema.WhatIf)
+    postmortems = Rows(schema.Postmortem)
     experts = _OptionalObject()
     serving = _OptionalObject()
     topology = _OptionalObject()
     efficiency = _Object()
     enqueue_skew = _OptionalObject()
     hang = _OptionalObject()
-    notes = _Table(Note)
+    notes = Rows(Note)
 
     def __init__(self, analysis: Analysis) -> None:
+        super().__init__(analysis.document)
         self._analysis = analysis
 
     @cached_property
     def collectives(self) -> pd.DataFrame:
         """A row for each rank's call, built on first use. For a large job that reads the traces again."""
-        import pandas as pd
-        import pyarrow as pa
-
-        from commscope.reports.export.collectives import calls_to_arrow
+        from commscope.model.arrow_io import columns_to_arrow
 
         if self._analysis.calls is None:
             raise CommscopeError(
                 "a saved result holds no single collectives; call commscope.analyze on its traces, or read the file "
                 "that `commscope export --collectives` wrote"
             )
-        table = calls_to_arrow(self._analysis.calls())
-        calls: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
-        return calls.astype(dict.fromkeys(calls.select_dtypes("category"), object))
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self._analysis.document))
-
-    def to_json(self) -> str:
-        """What `analyze --json` writes."""
-        return render_json(self._analysis.document)
+        return frame_of_arrow(columns_to_arrow(self._analysis.calls()))
 
     def to_html(self) -> str:
         """The self-contained report. That of a saved result has no timeline."""
@@ -148,15 +94,6 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<commscope.Result: {self._analysis.document.verdict}>"
-
-
-@dataclass(frozen=True)
-class Tables:
-    """A run as Arrow tables."""
-
-    events: pa.Table
-    groups: pa.Table
-    notes: pa.Table
 
 
 def load(
@@ -183,11 +120,13 @@ def load(
     group_schema = pa.schema({"group": pa.string(), "ranks": pa.list_(pa.int32()), "description": pa.string()})
     note_schema = pa.schema({"code": pa.string(), "severity": pa.string(), "count": pa.int64(), "message": pa.string()})
     notes = pa.Table.from_pylist(msgspec.to_builtins(trace.header.notes), note_schema)
-    return Tables(trace_to_arrow(trace), pa.Table.from_pylist(groups, group_schema), notes)
+    described = {export_metadata.KEY: export_metadata.encode(trace.header, len(trace.events))}
+    events = trace_to_arrow(trace).replace_schema_metadata(described)
+    return Tables(events, pa.Table.from_pylist(groups, group_schema), notes)
 
 
 def analyze(
-    paths: Paths,
+    paths: Traces,
     *,
     steps: Numbers | None = None,
     ranks: Numbers | None = None,
@@ -203,7 +142,7 @@ def analyze(
     peak_tflops: float | None = None,
     scheduler: str | None = None,
 ) -> Result:
-    """Analyze traces, as `commscope analyze` does with the same options. Raises CommscopeError on bad input."""
+    """Analyze traces or an event table, as `commscope analyze` does. Raises CommscopeError on bad input."""
     request = Request.of(
         steps=steps,
         ranks=ranks,
@@ -219,18 +158,22 @@ def analyze(
         peak_tflops=peak_tflops,
         scheduler=scheduler,
     )
-    listed = path_list(paths)
-    analysis = analyze_paths(listed, replace(request, with_calls=is_read_once(listed)))
-    return Result(msgspec.structs.replace(analysis, calls=calls_for_later(analysis, listed, request)))
+    with as_paths(paths) as listed:
+        is_gone_later = is_table(paths) or is_read_once(listed)
+        analysis = analyze_paths(listed, replace(request, with_calls=is_gone_later))
+    calls = analysis.calls if is_gone_later else calls_for_later(analysis, listed, request)
+    return Result(msgspec.structs.replace(analysis, calls=calls))
 
 
 def open_result(path: PathLike) -> Result:
     """Open what `analyze --json` or `Result.to_json` saved. Raises CommscopeError if it is anything else."""
     name = os.fspath(path)
-    if not os.path.isfile(name):
-        problem = "is not a file" if os.path.exists(name) else "does not exist"
-        raise InputError(name, f"{problem}; give a result of `commscope analyze --json`")
-    document = saved_result.open_result(Path(name), name)
+    if not (is_url(name) or os.path.exists(name)):
+        raise NotFound(f"{name}: does not exist; give a result of `commscope analyze --json`")
+    file = matches(name)[0]
+    if is_folder(file) or not file.named or is_read_once([name]):
+        raise InputError(name, "is not a file; give a result of `commscope analyze --json`")
+    document = saved_result.open_result(file)
     if document is None:
         raise InputError(name, "is not a saved result; for traces, call commscope.analyze")
     return Result(Analysis(document))

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from commscope.api.analysis import Result, frame, path_list
+from commscope.api.keys import Stored, frame
+from commscope.api.runs import Run, given_run
 from commscope.comparison.diff import diff_runs
 from commscope.comparison.runs import NamedRun, open_run, unapplied_options
 from commscope.comparison.schema import Change, Movement
 from commscope.model.notes import Note
 from commscope.options.request import Numbers, PathLike, Request
-from commscope.pipeline.analyze import analyze_paths
-from commscope.reports.json import render_json
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Comparison:
+class Comparison(Stored):
     """Two runs side by side. Its tables are pandas DataFrames with the columns of `diff --json`."""
 
     def __init__(self, base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> None:
         self._base, self._new, self._diff = base, new, diff_runs(base, new, notes)
+        super().__init__(self._diff)
 
     @property
     def step(self) -> dict[str, Any]:
@@ -52,13 +50,6 @@ class Comparison:
     def notes(self) -> pd.DataFrame:
         return frame(self._diff.notes, Note)
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self._diff))
-
-    def to_json(self) -> str:
-        """What `diff --json` writes."""
-        return render_json(self._diff)
-
     def to_html(self) -> str:
         """The self-contained page."""
         from commscope.reports.html import render_diff
@@ -70,8 +61,8 @@ class Comparison:
 
 
 def compare(
-    base: Result | PathLike | Sequence[PathLike],
-    new: Result | PathLike | Sequence[PathLike],
+    base: Run,
+    new: Run,
     *,
     steps: Numbers | None = None,
     ranks: Numbers | None = None,
@@ -84,19 +75,10 @@ def compare(
 ) -> Comparison:
     """Compare two runs, as `commscope diff` does with the same options. Raises CommscopeError on bad input.
 
-    Each is a Result, the path of a saved result, or the path or paths of one run's traces.
+    Each is a Result, the path of a saved result, an event table, or the path or paths of one run's traces.
     """
     options: dict[str, Any] = {"steps": steps, "ranks": ranks, "step_marker": step_marker}
     options |= {"comm": comm, "compute": compute}
-    request = Request.of(config=config, jobs=jobs, **options)
-    runs = [replace(_named(run, name, request), only=phase) for run, name in ((base, "base"), (new, "new"))]
+    request = Request.of(config=config, jobs=jobs, phase=phase, **options)
+    runs = [open_run(given_run(run, name, request), request) for run, name in ((base, "base"), (new, "new"))]
     return Comparison(runs[0], runs[1], unapplied_options(runs, options))
-
-
-def _named(run: Result | PathLike | Sequence[PathLike], name: str, request: Request) -> NamedRun:
-    if isinstance(run, Result):
-        return NamedRun(name, run._analysis.document, saved=True)
-    paths = path_list(run)
-    if len(paths) == 1:
-        return open_run(os.fspath(paths[0]), request)
-    return NamedRun(name, analyze_paths(paths, request).document)

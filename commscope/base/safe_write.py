@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from commscope.base.errors import OutputError
+from commscope.base.urls import is_url
 
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,9})")
 _MOST_LINKS = 40  # as many as Linux follows
@@ -34,6 +35,8 @@ def _check_writable(target: str | Path) -> None:
     """By trying, since permissions tell nothing of a full disk or a name that is too long."""
     if not target:
         raise OutputError("the name of an output is empty; name a file")
+    if is_url(str(target)):
+        raise OutputError(f"{target}: is a URL, and those are only read; name a file, and copy it there")
     with _writing(target):
         if os.path.isdir(target) or not os.path.basename(target):
             raise OutputError(f"{target}: is a folder; name a file in an existing folder")

@@ -13,6 +13,7 @@ class _Guarded(io.BufferedIOBase):
 
     def __init__(self, stream: TextIO, label: str | None) -> None:
         self._stream, self._label = stream, label
+        self.is_used = False
 
     def writable(self) -> bool:
         return True
@@ -25,6 +26,7 @@ class _Guarded(io.BufferedIOBase):
 
     def write(self, data: Any) -> int:
         rest = memoryview(data)
+        self.is_used |= bool(rest)
         try:
             while rest:  # under `python -u` a write may be partial
                 rest = rest[self._stream.buffer.write(rest) :]

@@ -3,9 +3,9 @@
 import atexit
 import gc
 import importlib
+import logging
 import pkgutil
 import sys
-from typing import NoReturn
 
 import click
 
@@ -15,11 +15,10 @@ from commscope.base.processes import unwind_on_signals
 from commscope.base.standard_streams import guard_standard_streams
 from commscope.base.version import __version__
 from commscope.cli import commands
-from commscope.reports.escaping import plain_text
+from commscope.cli.failure import INTERRUPTED, fail, fail_usage
 
 # The work makes few cycles, and by default the collector spends a tenth of a short run looking for them.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
-_BAD_INPUT, _INTERRUPTED = 2, 130  # as for a usage error, and a shell's SIGINT
 
 
 class _Commands(click.Group):
@@ -49,32 +48,28 @@ def cli() -> None:
     """
 
 
-def _fail(message: str, status: int = _BAD_INPUT) -> NoReturn:
-    click.echo(f"commscope: {plain_text(message)}", err=True)
-    sys.exit(status)
-
-
 def main() -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     reuse_freed_memory()
     guard_standard_streams()
     unwind_on_signals()
+    logging.lastResort = logging.NullHandler()  # a store's client logs its retries, with tracebacks and URLs
     try:
         sys.exit(cli.main(prog_name="commscope", standalone_mode=False))
     except click.ClickException as error:
-        error.show()
-        sys.exit(_BAD_INPUT)
+        fail_usage(error)
     except (click.Abort, KeyboardInterrupt):
-        _fail("interrupted", _INTERRUPTED)
+        fail("interrupted", "interrupted", INTERRUPTED)
     except CommscopeError as error:
-        _fail(str(error))
+        fail(error.code, str(error))
     except MemoryError:
-        _fail("out of memory; give --ranks or --steps to take less, or record fewer steps in one file")
+        fail("out_of_memory", "out of memory; give --ranks or --steps to take less, or record fewer steps in one file")
     except SystemExit:
         raise
     except BaseException as error:
         # Left alone, Python would exit with 1, and CI would read a bug as a failed gate.
         if sys.flags.dev_mode:
             sys.excepthook(type(error), error, error.__traceback__)
-        _fail(f"internal error ({error!r}); please report it with the output of `python -X dev -m commscope ...`")
+        advice = "please report it with the output of `python -X dev -m commscope ...`"
+        fail("internal", f"internal error ({error!r}); {advice}")

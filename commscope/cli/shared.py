@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
 from commscope.base.errors import CommscopeError
-from commscope.base.safe_write import check_outputs, write_text
+from commscope.base.safe_write import check_outputs, replacing, write_text
 
 if TYPE_CHECKING:
     from msgspec import Struct
 
+    from commscope.options.config_file import Config
     from commscope.options.request import Progress, Request
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,7 +31,16 @@ json_option = click.option(
 phase_option = click.option("--phase", metavar="NAME", help="This phase's steps, such as decode, eval or train.")
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Read the traces on this Dask cluster.")
 
-_OUTPUT_OPTIONS = ("json_path", "html_path", "markdown", "markdown_path", "junit_path", "perfetto_path", "events_path")
+_OUTPUT_OPTIONS = (
+    "json_path",
+    "html_path",
+    "markdown",
+    "markdown_path",
+    "junit_path",
+    "perfetto_path",
+    "events_path",
+    "csv_path",
+)
 _READING_OPTIONS = (
     click.option("--steps", metavar="LIST", help="Only these steps, such as 5-9,12 or 5-."),
     click.option("--ranks", metavar="LIST", help="Only these ranks, such as 0-7."),
@@ -60,7 +72,7 @@ def config_path(given: str | None) -> Path | None:
     return path
 
 
-def _request(config: Path | None, options: dict[str, Any]) -> Request:
+def _request(config: Path | Config | None, options: dict[str, Any]) -> Request:
     # No matrix is large enough for OpenBLAS's threads, and starting them delays numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from commscope.options.request import Request
@@ -74,14 +86,11 @@ def make_request(config: str | None, **options: Any) -> Request:
 
 def request_and_gate_table(config: str | None, **options: Any) -> tuple[Request, dict[str, Any], Path | None]:
     """With the config's path. The config is read only once, since it may be a pipe."""
-    request, path = _request(None, options), config_path(config)
-    from dataclasses import replace
-
-    from commscope.options.config_file import load_config, read_options
+    path = config_path(config)
+    from commscope.options.config_file import load_config
 
     settings = load_config(path)
-    read = read_options(settings, options["comm"], options["compute"], options["step_marker"], request.read.jobs)
-    return replace(request, read=read), settings.gate, path
+    return _request(settings, options), settings.gate, path
 
 
 def html_destination(html_path: str | None, no_html: bool, json_path: str | None, default: str) -> str | None:
@@ -122,6 +131,19 @@ def emit(destination: str, text: str) -> None:
         sys.stdout.buffer.flush()
     else:
         write_text(destination, text)
+
+
+@contextmanager
+def emitting(destination: str) -> Iterator[BinaryIO]:
+    """As `emit`, for more than fits in memory. Standard output too gets nothing unless the block succeeds."""
+    if destination == "-":
+        with tempfile.TemporaryFile() as file:
+            yield file
+            file.seek(0)
+            shutil.copyfileobj(file, sys.stdout.buffer)
+    else:
+        with replacing(destination) as scratch, scratch.open("wb") as file:
+            yield file
 
 
 @contextmanager

@@ -1,29 +1,31 @@
 """From the user's paths to runs, whether they are traces or saved results."""
 
-import glob
 import os
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from commscope.base.errors import CommscopeError, InputError
 from commscope.base.safe_write import check_outputs
+from commscope.base.urls import is_url, without_credentials
 from commscope.comparison.steady_state import SteadySteps, steady_steps
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.options.request import Progress, Request
+from commscope.parsers.io.places import entries, is_folder, matches
+from commscope.parsers.io.sources import File
 from commscope.pipeline.saved_result import open_result
 from commscope.result.phase_names import choose_phase, is_judged
 from commscope.result.phrases import in_group
 from commscope.result.schema import Document
 
 _READING_OPTIONS = ("steps", "ranks", "step_marker", "comm", "compute")
-_OWN_JSON, _OWN_JSON_BYTES = re.compile(rb'\{\s*"(gate|diff|trend)_version"'), 64
+_OWN_JSON, _OWN_JSON_BYTES = re.compile(rb'\{\s*"(gate|diff|trend|query)_version"'), 64
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class NamedRun:
     saved: bool = False
     set_aside: frozenset[int] = frozenset()  # indexes of steps that a verdict leaves out
     only: str | None = None  # the phase that was asked for, as the user spelled it
+    address: str | None = field(default=None, repr=False)  # its path or URL, with any password
+
+    @property
+    def identity(self) -> str | int:
+        if self.address is None:
+            return id(self.document)
+        return self.address.rstrip("/") if is_url(self.address) else os.path.realpath(self.address)
 
     @cached_property
     def steady(self) -> SteadySteps:
@@ -93,10 +102,18 @@ class NamedRun:
         return any(step.step is not None for step in self.document.steps)
 
 
+Given = str | NamedRun
+"""A path or a URL, or what the library has analyzed already."""
+Opener = Callable[[Given], list[NamedRun]]
+"""The runs that one path stands for."""
+
+
 def open_runs(
-    path: str, request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
+    path: Given, request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
 ) -> list[NamedRun]:
     """One run, unless `path` is a folder or a glob that holds nothing but saved results."""
+    if isinstance(path, NamedRun):
+        return [replace(path, only=request.phase)]
     if not path:
         raise CommscopeError("a path is empty; give a trace, a folder of traces or a saved result")
     if path == "-" or Path(path).is_fifo():
@@ -104,17 +121,22 @@ def open_runs(
     elif runs := _saved_runs(path):
         check_outputs(outputs, [run.name for run in runs])
     else:
-        runs = [NamedRun(path, _analyze(path, request, progress, outputs))]
+        runs = [NamedRun(without_credentials(path), _analyze(path, request, progress, outputs), address=path)]
     return [replace(run, only=request.phase) for run in runs]
 
 
 def open_run(
-    path: str, request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
+    path: Given, request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
 ) -> NamedRun:
     run, *others = open_runs(path, request, progress, outputs)
     if others:
         raise InputError(path, f"holds {len(others) + 1} saved results; name one of them")
     return run
+
+
+def distinct_runs(runs: Sequence[NamedRun]) -> list[NamedRun]:
+    """A run given twice is no more evidence than once."""
+    return list({run.identity: run for run in runs}.values())
 
 
 def unapplied_options(runs: Sequence[NamedRun], options: Mapping[str, object]) -> list[Note]:
@@ -138,31 +160,34 @@ def _analyze(path: str, request: Request, progress: Progress | None, outputs: Se
     return analyze_paths([path], replace(request, phase=None), progress, outputs).document
 
 
-def is_own_report(path: str) -> bool:
+def is_own_report(file: File) -> bool:
     """What `gate`, `diff` and `trend` write often lies beside the saved results."""
-    if path.lower().endswith((".md", ".html", ".xml")):
+    if file.label.lower().endswith((".md", ".html", ".xml")):
         return True
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+    if not (_is_file(file) and (file.remote or os.access(file.path, os.R_OK))):
         return False
-    with open(path, "rb") as file:
-        return bool(_OWN_JSON.match(file.read(_OWN_JSON_BYTES)))
+    with file.content.open("rb") as content:
+        return bool(_OWN_JSON.match(content.read(_OWN_JSON_BYTES)))
+
+
+def _is_file(file: File) -> bool:
+    return not file.remote.is_folder if file.remote else os.path.isfile(file.path)
 
 
 def _saved_runs(path: str) -> list[NamedRun]:
-    pattern = os.path.join(glob.escape(path), "*") if os.path.isdir(path) else os.path.expanduser(path)
-    names = [path] if os.path.isfile(path) else sorted(glob.glob(pattern, recursive=True))
+    files = matches(path)
     runs, errors = [], []
-    for name in names:
-        if name != path and is_own_report(name):
+    for file in entries(files[0]) if files[0].named and is_folder(files[0]) else files:
+        if not file.named and is_own_report(file):
             continue
         try:
-            document = open_result(Path(name), name) if os.path.isfile(name) else None
+            document = open_result(file) if _is_file(file) else None
         except InputError as error:  # among traces, it would only be a stray
             errors.append(error)
             continue
         if document is None:
             return []
-        runs.append(NamedRun(name, document, saved=True))
+        runs.append(NamedRun(file.label, document, saved=True, address=file.address))
     if errors:
         raise errors[0]
     return runs
@@ -178,7 +203,7 @@ def _from_pipe(path: str, request: Request, progress: Progress | None) -> NamedR
             copy.open("wb") as to,
         ):
             shutil.copyfileobj(pipe, to)
-        if document := open_result(copy, name):
+        if document := open_result(File(copy, name, named=True)):
             return NamedRun(name, document, saved=True)
         try:
             return NamedRun(name, _analyze(str(copy), request, progress, ()))

@@ -121,7 +121,7 @@ def _from_config(table: Mapping[str, object], path: object) -> dict[str, Any]:
     return values
 
 
-def read_max_regression(flag: str | None, table: Mapping[str, object], config: object) -> float | None:
+def read_max_regression(flag: str | float | None, table: Mapping[str, object], config: object) -> float | None:
     values = _from_config(table, config)
     limit: float | None = (
         values.get("max_regression") if flag is None else _read("max_regression", flag, "--max-regression")

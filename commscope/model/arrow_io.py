@@ -1,15 +1,17 @@
 """Columns to Arrow and back, sharing memory. Built from buffers, since `pyarrow.array` would import pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from commscope.columnar.columns import Labels, constant
+from commscope.columnar.columns import Columns, Labels, constant
 from commscope.columnar.groupby import NONE, Array
 from commscope.model.events import COLUMNS, STORED_COLUMNS, TEXT_COLUMNS, TIMELINE_COLUMNS, WORDS, Column, Events
 from commscope.model.trace import Trace
+
+_NEVER_NULL = ("rank", "start_ns", "duration_ns")  # a start may be -1 ns
 
 
 def numbers_to_arrow(values: Array, nullable: bool = True) -> Any:
@@ -29,6 +31,18 @@ def _strings(texts: Sequence[str]) -> Any:
 def labels_to_arrow(labels: Labels) -> Any:
     codes = numbers_to_arrow(labels.codes.astype(np.int32, copy=False))
     return pa.DictionaryArray.from_arrays(codes, _strings(labels.values), safe=False)
+
+
+def columns_to_arrow(table: Columns, cell: Callable[[str], str] = str) -> Any:
+    """Of whole numbers, flags and text."""
+    columns = {}
+    for name, column in vars(table).items():
+        if isinstance(column, Labels):
+            columns[name] = labels_to_arrow(column.compact().rename(cell))
+        else:
+            numbers = numbers_to_arrow(column.astype(np.int64, copy=False), nullable=name not in _NEVER_NULL)
+            columns[name] = numbers.cast(pa.bool_()) if column.dtype == bool else numbers
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 def _whole(column: Any) -> Any:

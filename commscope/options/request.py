@@ -10,7 +10,7 @@ from pathlib import Path
 
 from commscope.base.errors import CommscopeError
 from commscope.base.processes import usable_cores
-from commscope.options.config_file import load_config, read_options
+from commscope.options.config_file import Config, load_config, read_options
 from commscope.options.read_options import ReadOptions
 from commscope.options.scenarios import Scenario, parse_scenario
 from commscope.options.selection import Selection
@@ -34,6 +34,7 @@ class Request:
     scheduler: str | None = None
     explain_step: int | None = None  # a step that must get a postmortem, slow or not
     with_calls: bool = False  # keep the table of collectives even of a run that is too large to stay in memory
+    with_events: bool = False  # every column of the events will be asked for
 
     @staticmethod
     def of(
@@ -44,7 +45,7 @@ class Request:
         step_marker: str | None = None,
         comm: str | Sequence[str] = (),
         compute: str | Sequence[str] = (),
-        config: PathLike | None = None,
+        config: PathLike | Config | None = None,
         what_if: str | Sequence[str] = (),
         reference: PathLike | Sequence[PathLike] = (),
         flops_per_step: float | None = None,
@@ -58,7 +59,7 @@ class Request:
         for name, value in (("--flops-per-step", flops_per_step), ("--peak-tflops", peak_tflops), ("--jobs", jobs)):
             if value is not None and not (math.isfinite(value) and value > 0):
                 raise CommscopeError(f"{name}: {value} is not usable; give a number above zero")
-        settings = load_config(None if config is None else Path(config))
+        settings = config if isinstance(config, Config) else load_config(None if config is None else Path(config))
         return Request(
             read=read_options(settings, comm, compute, step_marker, jobs or usable_cores()),
             steps=None if steps is None else Selection.parse(steps, "--steps"),

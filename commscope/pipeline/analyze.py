@@ -1,4 +1,4 @@
-"""The stages of an analysis, in order: discover, reduce, join, detail."""
+"""The stages of an analysis, in order: discover, reduce, join, detail. Every command reads its traces through here."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from commscope.base.safe_write import check_outputs
 from commscope.model.kernels.classify import Classifier
 from commscope.model.reference import Curve
 from commscope.options.request import PathLike, Progress, Request
-from commscope.parsers.discover import Discovery, discover
+from commscope.parsers.discover import find_files
+from commscope.pipeline.chosen_ranks import Choice, choices
 from commscope.pipeline.read_source import judge_refusals
 from commscope.pipeline.references import read_references, split_reference
 from commscope.pipeline.workers.reading import Reading, plan_reading
@@ -30,38 +31,51 @@ if TYPE_CHECKING:
 def analyze_paths(
     paths: Sequence[PathLike], request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
 ) -> Analysis:
+    with joined_run(paths, request, progress, outputs) as run:
+        return run.analysis()
+
+
+@contextmanager
+def joined_run(
+    paths: Sequence[PathLike], request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
+) -> Iterator[JoinedRun]:
     """`outputs` are the files that the caller will write, which must not be among the inputs."""
     check_outputs(outputs, [split_reference(given)[0] for given in request.reference])
     curves = read_references(request.reference)
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
-        found = discover(paths, Path(scratch))
-        check_outputs(outputs, found.inputs)
-        join = partial(_joined, paths, found, curves, progress, Path(scratch))
-        with join(request) as first:
-            if not (sure := first.sure_suspects):
-                return first.analysis()
-        del first
-        # Only the join can tell that an unknown kernel communicates, and that changes every rank's reduction.
-        rules = (*request.read.classifier.user_rules, *(suspect.rule for suspect in sure))
-        read = dataclasses.replace(request.read, classifier=Classifier(rules))
-        with join(dataclasses.replace(request, read=read)) as second:
-            return second.analysis(sure)
+        for choice in choices(find_files(paths, Path(scratch)), request.ranks, Path(scratch)):
+            check_outputs(outputs, choice.found.inputs)
+            join = partial(_joined, paths, choice, curves, progress, Path(scratch))
+            with join(request) as first:
+                if not first:
+                    continue
+                if not (sure := first.sure_suspects):
+                    yield first
+                    return
+            del first
+            # Only the join can tell that an unknown kernel communicates, and that changes every rank's reduction.
+            rules = (*request.read.classifier.user_rules, *(suspect.rule for suspect in sure))
+            read = dataclasses.replace(request.read, classifier=Classifier(rules))
+            with join(dataclasses.replace(request, read=read)) as second:
+                if second:
+                    yield second.having_inferred(sure)
+                    return
 
 
 @contextmanager
 def _joined(
     paths: Sequence[PathLike],
-    found: Discovery,
+    choice: Choice,
     curves: Sequence[Curve],
     progress: Progress | None,
     scratch: Path,
     request: Request,
-) -> Iterator[JoinedRun]:
-    """Its workers and what they keep on disk last until the end of the block."""
+) -> Iterator[JoinedRun | None]:
+    """None if more must be read. Its workers and what they keep on disk last until the end of the block."""
+    found = choice.found
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        batches, hired = plan_reading(
-            [Task(source, request.read, request.steps) for source in found.sources], request, Path(folder)
-        )
+        tasks = [Task(source, request.read, request.steps, request.with_events) for source in found.sources]
+        batches, hired = plan_reading(tasks, request, Path(folder))
         with hired as workers, while_waiting(partial(import_module, "commscope.pipeline.joining")):
             read = Reading(list(found.refused))
             for batch, reduced in zip(batches, workers.reduce(batches), strict=True):
@@ -69,8 +83,11 @@ def _joined(
                 del reduced  # so that the join can free it
                 if progress:
                     progress(len(read.sources) + len(read.refused) - len(found.refused), len(found.sources))
+            if not choice.holds(read):
+                yield None
+                return
             notes = judge_refusals(read.refused, bool(read.sources), paths)
-            layout = read.layout(request)
+            layout = read.layout(request, choice.unread_ranks)
             layout.numbering.notes.extend(notes)
             from commscope.pipeline.joining import JoinedRun
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from commscope.base.errors import CommscopeError
+from commscope.base.urls import is_url
 from commscope.options.request import PathLike, Request
 from commscope.pipeline.analyze import analyze_paths
 from commscope.result.calls import Calls
@@ -18,9 +19,9 @@ def calls_for_later(analysis: Analysis, paths: Sequence[PathLike], request: Requ
     """A small job stays in memory. A large one is read again, so that nothing is held for it meanwhile."""
     document = analysis.document
     is_small = sum(op.count for op in document.ops) * len(document.ranks) <= _MOST_CALLS_TO_KEEP
-    if (is_small and analysis.calls) or is_read_once(paths):
+    if is_small and analysis.calls:
         return analysis.calls
-    return _SecondReading([os.path.abspath(path) for path in paths], request, document)
+    return _SecondReading([path if is_url(str(path)) else os.path.abspath(path) for path in paths], request, document)
 
 
 def is_read_once(paths: Sequence[PathLike]) -> bool:
@@ -30,7 +31,7 @@ def is_read_once(paths: Sequence[PathLike]) -> bool:
 
 @dataclass(frozen=True)
 class _SecondReading:
-    paths: Sequence[str]
+    paths: Sequence[PathLike]
     request: Request
     first: Document
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import PurePath
 from typing import TypeVar
 
-import numpy as np
 from msgspec.structs import replace
 
 from commscope.analysis.assemble import Context
 from commscope.analysis.conclude import conclude
-from commscope.analysis.detail.calls import every_call
+from commscope.analysis.detail.calls import count_collectives, every_call
 from commscope.analysis.facts import Facts, join_slice
 from commscope.analysis.join.run_tables import RunTables, StepIndex
 from commscope.analysis.join.step_alignment import Fit, with_steps_aligned
@@ -86,6 +86,7 @@ class JoinedRun:
     whole: WholeRun
     context: Context
     read: Reading
+    workers: Workers
     is_in_memory: bool
 
     @staticmethod
@@ -104,23 +105,28 @@ class JoinedRun:
             if len(plan := plan_slices(outline, layout, read.timelines)) > 1:
                 message = f"The run was joined in {len(plan):,} slices of steps, to save memory."
                 layout.numbering.notes.append(noted(NoteCode.SLICED, message))
-                return JoinedRun(whole_run(outline, on_workers), Context(request, detail(), curves), read, False)
+                return JoinedRun(
+                    whole_run(outline, on_workers), Context(request, detail(), curves), read, workers, False
+                )
             slices_at_once(plan, outline, 1)
             del outline
         whole = whole_run(layout.whole(workers.whole(read.stored)), partial(in_memory, curves))
         context = Context(request, detail(workers.map), curves, jobs=1 if request.scheduler else request.read.jobs)
-        return JoinedRun(whole, context, read, True)
+        return JoinedRun(whole, context, read, workers, True)
 
     @property
     def sure_suspects(self) -> list[Suspect]:
         """Kernels that no rule knows, and that are sure to communicate."""
         return [suspect for suspect in self.whole.suspects if suspect.is_sure]
 
-    def analysis(self, inferred: Sequence[Suspect] = ()) -> Analysis:
-        """`inferred` are the kernels that this reading has taken for communication."""
+    def having_inferred(self, suspects: Sequence[Suspect]) -> JoinedRun:
+        """Notes the kernels that this reading has taken for communication."""
+        self.whole.run.numbering.notes.append(inference_note(suspects))
+        return self
+
+    def analysis(self) -> Analysis:
         whole, sources = self.whole, self.read.sources
         numbering = whole.run.numbering
-        numbering.notes.append(inference_note(inferred))
         about = RunInfo(
             world_size=numbering.world_size,
             devices=sorted({timeline.device for timeline in numbering.timelines if timeline.device}),
@@ -142,13 +148,20 @@ class JoinedRun:
         )
 
 
+def each_slice_of_calls(each: EachSlice, function: Callable[[Calls], T]) -> list[T]:
+    """The function's value for each slice's calls, whose collectives are numbered through the whole run."""
+    return each(partial(_on_calls, function, [0, *accumulate(each(count_collectives))]))
+
+
+def _on_calls(function: Callable[[Calls], T], firsts: Sequence[int], joined: JoinedSlice) -> T:
+    return function(every_call(joined, firsts[joined.number]))
+
+
+def _as_they_are(calls: Calls) -> Calls:
+    return calls
+
+
 def _calls(each: EachSlice) -> Calls:
     """By rank, and then by start."""
-    parts, first = [], 0
-    for calls in each(every_call):
-        parts.append(
-            calls.replace(collective=np.where(calls.collective < 0, calls.collective, calls.collective + first))
-        )
-        first += int(calls.collective.max(initial=-1)) + 1
-    calls = Calls.concat(parts)
+    calls = Calls.concat(each_slice_of_calls(each, _as_they_are))
     return calls.take(order_by(calls.rank, calls.start_ns))

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from commscope.base.errors import CommscopeError, ErrorsOfNoRank, InputError, NotATrace
+from commscope.base.errors import ErrorsOfNoRank, InputError, NotATrace, NoTraces
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import Note, noted
@@ -12,13 +12,15 @@ from commscope.model.step_markers import assign_steps
 from commscope.model.trace import Trace
 from commscope.model.vocabulary import HOST
 from commscope.options.read_options import ReadOptions
+from commscope.parsers.io.places import on_disk
 from commscope.parsers.io.sources import File, Source
 from commscope.parsers.registry import load_format
 
 
 def read_source(source: Source, options: ReadOptions) -> Trace:
     """With steps assigned, and every host span in `host`."""
-    trace = load_format(source.reader).read(source, options)
+    with on_disk(source) as here:
+        trace = load_format(source.reader).read(here, options)
     events, notes = assign_steps(trace.events, len(trace.header.timelines), options.step_marker)
     header, is_host = dataclasses.replace(trace.header, notes=[*trace.header.notes, *notes]), events.kind == HOST
     if not is_host.any():
@@ -34,7 +36,7 @@ def judge_refusals(refused: Sequence[tuple[File, InputError]], any_read: bool, p
             raise lost[0]
         detail = f" ({refused[0][1]})" if len(refused) == 1 else ""
         where = ", ".join(map(str, paths))
-        raise CommscopeError(f"{where}: no traces found{detail}; give a trace, or the folder that the profiler wrote")
+        raise NoTraces(f"{where}: no traces found{detail}; give a trace, or the folder that the profiler wrote")
     strays = [PurePath(error.source).name for _, error in refused if error not in lost]
     listed = ", ".join(strays[:3]) + (" and others" if strays[3:] else "")
     return [

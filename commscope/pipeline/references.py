@@ -2,35 +2,38 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from commscope.base.errors import CommscopeError
+from commscope.base.urls import is_url
 from commscope.model.reference import Curve
 from commscope.model.vocabulary import OPS, UNKNOWN_OP, operation
 from commscope.options.request import PathLike
+from commscope.parsers.io.places import file_on_disk, matches
+from commscope.parsers.io.sources import File
 
 _STATED = re.compile(r",(op|ranks|hosts)=([^,/]*)$")
 
 
-def split_reference(given: PathLike) -> tuple[Path, dict[str, str]]:
+def split_reference(given: PathLike) -> tuple[str, dict[str, str]]:
     text, stated = os.fspath(given), {}
     while match := _STATED.search(text):
         text, stated[match[1]] = text[: match.start()], match[2]
-    return Path(text), stated
+    return text, stated
 
 
 def read_references(given: Sequence[PathLike]) -> list[Curve]:
-    if not given:
-        return []
+    return [_with_stated(curve, stated) for path, stated in map(split_reference, given) for curve in _curves(path)]
+
+
+def _curves(path: str) -> Iterator[Curve]:
     from commscope.parsers.benchmarks.reader import read_reference
 
-    return [
-        _with_stated(curve, stated)
-        for path, stated in map(split_reference, given)
-        for curve in read_reference(path, str(path))
-    ]
+    for file in matches(path) if is_url(path) else [File(Path(path), path, named=True)]:
+        with file_on_disk(file) as here:
+            yield from read_reference(here.path, here.label)
 
 
 def _with_stated(curve: Curve, stated: dict[str, str]) -> Curve:

@@ -1,7 +1,6 @@
 """Opens a result saved by `analyze --json`."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,6 +9,8 @@ from commscope.base.errors import InputError
 from commscope.base.text import decode
 from commscope.base.version import __version__
 from commscope.parsers.io.bytestream import ByteStream
+from commscope.parsers.io.places import file_on_disk
+from commscope.parsers.io.sources import File
 from commscope.pipeline.old_results import with_phases_added
 from commscope.result.schema import SCHEMA_VERSION, Document
 
@@ -21,9 +22,10 @@ class _Version(msgspec.Struct):
     schema_version: Any = msgspec.UNSET
 
 
-def open_result(path: Path, label: str) -> Document | None:
+def open_result(file: File) -> Document | None:
     """None if the file is of another sort, such as a trace. It may be compressed, or in UTF-16 from PowerShell."""
-    head = ByteStream(path, label, _HEAD_BYTES).head()
+    label = file.label
+    head = ByteStream(file.content, label, _HEAD_BYTES).head()
     if not re.match(rb"\s*(\{|<{7} )", head) or b'"traceEvents"' in head:
         return None
     if other := re.search(rb'"(gate|diff)_version"\s*:', head):
@@ -31,7 +33,8 @@ def open_result(path: Path, label: str) -> Document | None:
     # A formatter that sorts keys can push the version past the head, behind `clocks`.
     if not re.search(rb'"schema_version"\s*:|\A\s*\{\s*"clocks"\s*:', head):
         return None
-    content = b"".join(ByteStream(path, label).blocks())
+    with file_on_disk(file) as here:
+        content = b"".join(ByteStream(here.path, label).blocks())
     if b'"traceEvents"' in content:
         return None
     return _parse(decode(content), label)

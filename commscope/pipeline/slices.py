@@ -63,7 +63,8 @@ class Layout:
             return part
         ends = np.searchsorted(part.comms.timeline, np.cumsum([len(numbering.places[source]) for source in sources]))
         own = (part.comms.take(slice(start, end)) for start, end in zip([0, *ends], ends, strict=False))
-        return replace(part, comms=type(part.comms).concat([*map(numbering.rename_groups, sources, own)]))
+        renamed = [numbering.renaming(source)(comms) for source, comms in zip(sources, own, strict=True)]
+        return replace(part, comms=Events.concat(renamed))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
 """A history's figures, changes and noise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from commscope.comparison import comparability
 from commscope.comparison.mean_step import Mix, leading_phase, step_weights
-from commscope.comparison.runs import NamedRun
+from commscope.comparison.runs import Given, NamedRun, Opener, unapplied_options
 from commscope.gating.statistics.planning import runs_to_pass, smallest_limit
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.result.units import percent, plural
 from commscope.trending.change_points import LEAST_RUNS
+from commscope.trending.history import open_history
 from commscope.trending.schema import Figure, Point, Shift, Support, Trend
 from commscope.trending.series import Series, all_series, is_usable
 from commscope.trending.shifts import find_shifts
@@ -19,6 +20,18 @@ DEFAULT_LIMIT = 0.05  # the --max-regression of the manual's examples
 _SETUPS = ((1, 1), (5, 1), (3, 3))  # baselines and runs: a pull request, a night against its week, and a careful check
 _LEAST_RUNS_FOR_NOISE = 3  # two differ by anything from nothing to three times the noise
 _SHORT_HISTORY = 8  # runs; with fewer, a change of ten times the noise is often missed
+
+
+def trend_of_given(
+    runs: Sequence[Given],
+    max_regression: float | None,
+    open_path: Opener,
+    options: Mapping[str, object],
+    outputs: Sequence[str | None] = (),
+) -> Trend:
+    history, notes = open_history(runs, open_path, outputs)
+    limit = DEFAULT_LIMIT if max_regression is None else max_regression
+    return trend_of(history, limit, [*notes, *unapplied_options(history, options)])
 
 
 def trend_of(runs: Sequence[NamedRun], max_regression: float = DEFAULT_LIMIT, notes: Sequence[Note] = ()) -> Trend:

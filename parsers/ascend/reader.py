@@ -1,13 +1,14 @@
 """Claims Ascend profiles: one source a rank's folder."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from commscope.model.trace import Trace
 from commscope.options.read_options import ReadOptions
-from commscope.parsers.ascend.common.layout import WITH_EVENTS, Member, Profile, Role, find_profiles
-from commscope.parsers.io.sources import File, Source
+from commscope.parsers.ascend.common.layout import WITH_EVENTS, Member, Profile, Role, find_profiles, is_metadata
+from commscope.parsers.io.sources import File, Source, common_folder
 
 _WITH_GROUP_IDS = frozenset({Role.DATABASE, Role.OPERATIONS, Role.ANALYSIS})
 
@@ -20,6 +21,10 @@ def claim(files: Sequence[File]) -> list[Source]:
         for members in profiles
         if members[0].role in WITH_EVENTS
     }
+    described = defaultdict(list)
+    for file in files:
+        if file.remote and is_metadata(file):
+            described[file.path.parent].append(replace(file, head=b""))
     return [
         Profile(
             __name__,
@@ -27,6 +32,7 @@ def claim(files: Sequence[File]) -> list[Source]:
             _label(members),
             [member.role for member in members],
             short_groups=len(knowledge) > 1,
+            beside=[file for folder in members[0].file.path.parents for file in described.get(folder, ())],
         )
         for members in profiles
     ]
@@ -37,9 +43,7 @@ def _label(members: Sequence[Member]) -> str:
     folders = {os.path.dirname(member.file.label) for member in members}
     if len(folders) == 1 and members[0].role in WITH_EVENTS:
         return members[0].file.label
-    if len({os.path.isabs(folder) for folder in folders}) > 1:
-        return members[0].file.label
-    return os.path.commonpath(list(folders)) or members[0].file.label
+    return common_folder(list(folders)) or members[0].file.label
 
 
 def read(source: Source, options: ReadOptions) -> Trace:

@@ -1,15 +1,20 @@
 """A file's bytes, a block at a time: decompressed, in UTF-8, and as far as they go."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Generator, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from isal import isal_zlib
 
 from commscope.base.errors import InputError
 from commscope.base.text import stream_encoding, to_utf8
+
+if TYPE_CHECKING:
+    from commscope.parsers.io.remote import Remote
 
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 BLOCK_BYTES = 512 << 10  # few calls to the system, and still within the processor's cache
@@ -28,7 +33,7 @@ EXPANSION_ALLOWANCE_BYTES = 1 << 30  # a repetitive file this small does no harm
 class ByteStream:
     """Iterate once for the content. Afterwards `cut_short` tells whether the compressed stream was incomplete."""
 
-    def __init__(self, path: Path, label: str | None = None, block_bytes: int = BLOCK_BYTES) -> None:
+    def __init__(self, path: Path | Remote, label: str | None = None, block_bytes: int = BLOCK_BYTES) -> None:
         self.path, self.label, self._block_bytes = path, label or str(path), block_bytes
         self.cut_short = False
         self._stored_bytes = self._unused_bytes = 0  # read from a compressed file, and of those not yet inflated
@@ -71,7 +76,8 @@ class ByteStream:
 
     def estimated_bytes(self) -> int:
         """About how long the content is, from how far its beginning expands."""
-        size, content = self.path.stat().st_size, 0
+        with self.path.open("rb") as file:
+            size, content = file.seek(0, os.SEEK_END), 0
         for block in self.raw_blocks():
             content += len(block)
             if not self._stored_bytes:

@@ -10,5 +10,5 @@ def quoted_value(value: object) -> str:
     return repr(shorten(str(value), _VALUE_CHARACTERS))
 
 
-def library_detail(error: Exception) -> str:
+def library_detail(error: Exception | str) -> str:
     return shorten(" ".join(str(error).split()), _DETAIL_CHARACTERS)

@@ -3,7 +3,6 @@
 Each source names the module that reads it, so a run with no logs imports none of them.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from itertools import islice
 
 from commscope.base.errors import InputError
 from commscope.parsers.io.bytestream import ByteStream
-from commscope.parsers.io.sources import HEAD_BYTES, File, Source
+from commscope.parsers.io.sources import HEAD_BYTES, File, Source, common_folder
 from commscope.parsers.logs.common.cues import Cues
 
 _HCCL, _NCCL, _RAS, _FLIGHT = (f"{__package__}.{name}.reader" for name in ("hccl", "nccl", "ras", "flight_recorder"))
@@ -69,10 +68,7 @@ def claim(files: Sequence[File]) -> list[Source]:
 
 def _label(files: Sequence[File]) -> str:
     """Their common folder, if they are several and have one."""
-    try:
-        return os.path.commonpath([file.label for file in files]) or files[0].label
-    except ValueError:  # some paths are absolute and some are not
-        return files[0].label
+    return common_folder([file.label for file in files]) or files[0].label
 
 
 def _readers_of_head(head: bytes) -> list[str]:
@@ -111,7 +107,7 @@ def _search(file: File) -> tuple[list[str], int]:
     """A launcher's log can begin with any amount of other output. Also gives the bytes searched."""
     searched, tail, found = 0, b"", list[str]()
     try:
-        for block in ByteStream(file.path, file.label).blocks():
+        for block in ByteStream(file.content, file.label).blocks():
             searched += len(block)
             found = _readers_of_text(tail + block) or found
             if found not in ([], [_STDERR]) or (searched >= _SEARCHED_BYTES and not file.named):

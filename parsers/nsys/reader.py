@@ -1,10 +1,9 @@
-"""Nsight Systems: claims its SQLite exports, and tells how to make one of a report."""
+"""Nsight Systems: claims its SQLite exports, and the reports that nsys can make one of."""
 
-import shlex
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
-from commscope.base.errors import InputError
 from commscope.model.trace import Trace
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.io.sources import HEAD_BYTES, File, Source
@@ -35,12 +34,9 @@ def read(source: Source, options: ReadOptions) -> Trace:
     from commscope.parsers.io.bytestream import ByteStream
     from commscope.parsers.io.sqlite import open_database
     from commscope.parsers.nsys.device import read_export
+    from commscope.parsers.nsys.report import exported
 
     path, label = source.files[0].path, source.label
-    if not next(ByteStream(path, label, HEAD_BYTES).raw_blocks(), b"").startswith(_SQLITE):
-        command = f"nsys export --type sqlite --include-blobs=true {shlex.quote(label)}"
-        raise InputError(
-            label, f"is an Nsight Systems report, which only nsys reads; run `{command}` and give the .sqlite"
-        )
-    with open_database(path, label) as database:
+    is_export = next(ByteStream(path, label, HEAD_BYTES).raw_blocks(), b"").startswith(_SQLITE)
+    with nullcontext(path) if is_export else exported(path, label) as export, open_database(export, label) as database:
         return read_export(database, label, options)

@@ -17,7 +17,7 @@ def claim(files: Sequence[File]) -> list[Source]:
 
 def _is_packets(file: File) -> bool:
     # The head is for text, and a trace whose first packet is empty begins as UTF-16 does.
-    head = next(ByteStream(file.path, file.label, HEAD_BYTES).raw_blocks()) if file.head[:1] == b"\n" else b""
+    head = next(ByteStream(file.content, file.label, HEAD_BYTES).raw_blocks()) if file.head[:1] == b"\n" else b""
     if not (head[:1] == b"\n" and re.search(rb"[\0-\x08\x10-\x1a]", head)):  # text may begin with a newline too
         return False
     try:

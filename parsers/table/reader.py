@@ -58,7 +58,7 @@ def inert_cell(text: str) -> str:
 def stated_ranks(source: Source) -> range | None:
     from commscope.parsers.io.tabular.parquet import stated_range
 
-    return stated_range(source.files[0].path, "rank")
+    return stated_range(source.files[0].content, "rank")
 
 
 def read(source: Source, options: ReadOptions) -> Trace:

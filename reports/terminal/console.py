@@ -12,11 +12,11 @@ _MOST_WIDTH = 100  # longer lines of prose are hard to read
 LABEL_CELL_WIDTH = 44  # of a name in a table, which leaves three figures room in 80 columns
 
 
-def make_console() -> Console:
+def make_console(to_stderr: bool = False) -> Console:
     """Nothing printed is read as markup, since much of it comes from traces."""
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="replace")
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(stderr=to_stderr, markup=False, emoji=False, highlight=False)
     console.width = min(console.width, _MOST_WIDTH)
     return console
 

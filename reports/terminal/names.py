@@ -36,10 +36,10 @@ def print_names(names: Names) -> None:
     print_warnings(names.notes)
 
 
-def print_warnings(notes: Sequence[Note]) -> None:
+def print_warnings(notes: Sequence[Note], to_stderr: bool = False) -> None:
     for note in notes:
         if note.severity == "warning":
-            make_console().print(text(f"Warning: {note.message}", "yellow"), soft_wrap=True)
+            make_console(to_stderr).print(text(f"Warning: {note.message}", "yellow"), soft_wrap=True)
 
 
 def _lines(names: Sequence[Name], width: int | None) -> list[str]:

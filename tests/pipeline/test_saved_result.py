@@ -9,6 +9,7 @@ from commscope.base.errors import InputError
 from commscope.comparison.runs import NamedRun
 from commscope.gating.limits import Limits
 from commscope.gating.verdict import judge
+from commscope.parsers.io.sources import File
 from commscope.pipeline.saved_result import open_result
 from commscope.reports.json import render_json
 from tests.conftest import ROOT
@@ -24,7 +25,7 @@ SCHEMA = json.loads((ROOT / "docs" / "result.schema.json").read_text(encoding="u
 def reopen(tmp_path):
     def reopen(content):
         (tmp_path / "saved").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return open_result(tmp_path / "saved", "saved")
+        return open_result(File(tmp_path / "saved", "saved", named=True))
 
     return reopen
 
@@ -35,7 +36,7 @@ def changed(**fields):
 
 def test_version_1_opens_and_gates():
     """A simulated job of 4 ranks and 4 steps, in which rank 1 computes 1.3 times as long as the others."""
-    document = open_result(VERSION_1, "v1")
+    document = open_result(File(VERSION_1, "v1", named=True))
     assert (len(document.ranks), len(document.steps), document.stragglers.culprits[0].rank) == (4, 4, 1)
     run = NamedRun("v1", document)
     assert judge([run], [run], Limits(max_regression=0.05)).verdict == "pass"
@@ -54,7 +55,7 @@ def test_version_1_opens_and_gates():
     ids=["bom", "powershell", "gzip", "sorted keys", "added field"],
 )
 def test_other_spellings_of_the_same_result(reopen, content):
-    assert reopen(content) == open_result(VERSION_1, "v1")
+    assert reopen(content) == open_result(File(VERSION_1, "v1", named=True))
 
 
 @pytest.mark.parametrize(

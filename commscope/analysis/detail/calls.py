@@ -27,8 +27,13 @@ class Stretches(Columns):
     waits: Array
 
 
-def every_call(joined: JoinedSlice) -> Calls:
-    return describe_calls(joined.job, joined.sites, np.arange(len(joined.job.run.tables.comms)))
+def count_collectives(joined: JoinedSlice) -> int:
+    return len(joined.job.collectives)
+
+
+def every_call(joined: JoinedSlice, first_collective: int) -> Calls:
+    calls = describe_calls(joined.job, joined.sites, np.arange(len(joined.job.run.tables.comms)))
+    return calls.replace(collective=np.where(calls.collective < 0, NONE, calls.collective + first_collective))
 
 
 def describe_calls(job: MatchedJob, sites: Sites, rows: Array) -> Calls:

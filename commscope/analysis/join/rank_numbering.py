@@ -25,6 +25,22 @@ from commscope.result.units import number_list
 
 
 @dataclass(frozen=True)
+class Renaming:
+    """Gives one source's groups their names in the run. Peers too, where its job was given other ranks than its own."""
+
+    groups: dict[str, str]
+    job: tuple[str, range] | None
+
+    def __call__(self, events: Events) -> Events:
+        if self.job:
+            job, ranks = self.job
+            peer = np.where(events.peer >= 0, events.peer + ranks.start, events.peer)
+            events = events.replace(peer=peer, group=events.group.rename(lambda name: group_in_job(name, job)))
+        names = self.groups
+        return events.replace(group=events.group.rename(lambda name: names.get(name, name))) if names else events
+
+
+@dataclass(frozen=True)
 class RankNumbering:
     timelines: list[Timeline]  # sorted by rank and capture; every rank is a number
     places: list[list[int]]  # for each source, the index above of each of its timelines; -1 for one that was left out
@@ -37,14 +53,8 @@ class RankNumbering:
     traced_ranks: frozenset[int]  # every rank with a trace, selected or not
     jobs: dict[int, tuple[str, range]]  # by source, if there are several jobs: its job, and the ranks that it was given
 
-    def rename_groups(self, source: int, events: Events) -> Events:
-        """Peers too, where the source's job was given other ranks than its own."""
-        if source in self.jobs:
-            job, ranks = self.jobs[source]
-            peer = np.where(events.peer >= 0, events.peer + ranks.start, events.peer)
-            events = events.replace(peer=peer, group=events.group.rename(lambda name: group_in_job(name, job)))
-        names = self.group_names[source]
-        return events.replace(group=events.group.rename(lambda name: names.get(name, name))) if names else events
+    def renaming(self, source: int) -> Renaming:
+        return Renaming(self.group_names[source], self.jobs.get(source))
 
     def select(self, ranks: Selection | None) -> "RankNumbering":
         if ranks is None:

@@ -1,16 +1,8 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from commscope.base.errors import CommscopeError
 from commscope.cli import shared
-
-if TYPE_CHECKING:
-    from msgspec import Struct
-
-    from commscope.result.schema import Document, Postmortem
 
 
 @click.command("explain", short_help="Write the postmortem of a hang, or of one step.")
@@ -36,9 +28,8 @@ def command(
     With no hang, compare one step with the typical step: what grew, where it began, and what a fix would save.
     """
     from commscope.pipeline.analyze import analyze_paths
+    from commscope.reports.explanation import Explained
     from commscope.reports.json import render_json
-    from commscope.reports.terminal.hang import hang_write_up
-    from commscope.reports.terminal.postmortem import step_write_up
 
     outputs = (json_path, markdown, html_path)
     if outputs.count("-") > 1:
@@ -46,36 +37,12 @@ def command(
     request = shared.make_request(**options)
     with shared.progress_bar() as progress:
         analysis = analyze_paths(paths, request, progress, outputs)
-    document = analysis.document
-    postmortem = next(iter(document.postmortems), None)
-    hang = document.hang if options["explain_step"] is None or postmortem is None else None
-    if hang:
-        write_up = hang_write_up(document, hang)
-    elif postmortem:
-        write_up = step_write_up(document, postmortem)
-    else:
-        advice = "`commscope analyze` shows what it does tell, and what to record"
-        raise CommscopeError(f"{paths[0]}: shows no hang, and has no device timings to explain a step by; {advice}")
+    explained = Explained.of(analysis, options["explain_step"], paths[0])
     if json_path:
-        shared.emit(json_path, render_json(_stored(document, postmortem)))
+        shared.emit(json_path, render_json(explained.record()))
     if markdown:
-        shared.emit(markdown, write_up.markdown())
+        shared.emit(markdown, explained.write_up.markdown())
     if html_path:
-        from commscope.reports.html import render_postmortem, render_report
-
-        shared.emit(
-            html_path, render_postmortem(analysis, postmortem) if postmortem and not hang else render_report(analysis)
-        )
+        shared.emit(html_path, explained.html())
     if "-" not in outputs:
-        write_up.print()
-
-
-def _stored(document: Document, postmortem: Postmortem | None) -> Struct:
-    """The fields of the step's postmortem, if there is a step, and then the hang."""
-    from msgspec import defstruct, structs
-
-    from commscope.result.schema import Explanation
-
-    step = structs.asdict(Explanation.of(document, postmortem)) if postmortem else {}
-    fields = {**step, "hang": document.hang, "notes": document.notes}
-    return defstruct("Stored", list(fields))(**fields)
+        explained.write_up.print()

@@ -38,30 +38,24 @@ def command(
         raise click.UsageError("say what to write: --collectives FILE, --perfetto FILE or --events FILE")
     if "-" in outputs:
         raise click.UsageError("--perfetto, --events and --collectives need a file")
-    from commscope.pipeline.analyze import analyze_paths
-    from commscope.pipeline.collectives import is_read_once
-    from commscope.pipeline.load import load_paths
+    from commscope.pipeline.analyze import joined_run
+    from commscope.pipeline.load import whole_trace
     from commscope.reports.terminal.console import make_console, text
     from commscope.reports.terminal.names import print_warnings
 
-    if collectives_path and (perfetto_path or events_path) and is_read_once(paths):
-        raise click.UsageError(
-            "with another export, --collectives reads the input twice; save the pipe to a file first"
-        )
     check_outputs(outputs, filter(None, [shared.config_path(options["config"])]))
-    request, lines, notes = shared.make_request(**options), [], []
-    if collectives_path:
-        with shared.progress_bar() as progress:
-            analysis = analyze_paths(paths, replace(request, with_calls=True), progress, outputs)
-        assert analysis.calls
+    request = shared.make_request(**options)
+    request = replace(request, with_calls=True, with_events=bool(perfetto_path or events_path))
+    with shared.progress_bar() as progress, joined_run(paths, request, progress, outputs) as run:
+        analysis = run.analysis() if collectives_path else None
+        trace = whole_trace(run) if request.with_events else None
+    del run
+    lines: list[str] = []
+    notes = analysis.document.notes if analysis else trace.header.notes if trace else []
+    if collectives_path and analysis and analysis.calls:
         lines.append(_write_collectives(paths, analysis.calls(), collectives_path))
-        notes = analysis.document.notes
-        del analysis  # before every event is loaded
-    if perfetto_path or events_path:
-        with shared.progress_bar() as progress:
-            trace = load_paths(paths, request, progress, outputs=(perfetto_path, events_path))
+    if trace:
         lines += _write_events(paths, trace, perfetto_path, events_path)
-        notes = notes or trace.header.notes
     for line in lines:
         make_console().print(text(line), soft_wrap=True)
     print_warnings(notes)

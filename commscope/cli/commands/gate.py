@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,20 +74,13 @@ def _judge(
     runs: Sequence[str], baselines: Sequence[str], outputs: Sequence[str | None], options: dict[str, Any]
 ) -> Report:
     from commscope.base.safe_write import check_outputs
-    from commscope.comparison.runs import NamedRun, open_runs, unapplied_options
+    from commscope.comparison.runs import open_runs
     from commscope.gating.limits import KEYS, read_limits
-    from commscope.gating.verdict import judge
+    from commscope.gating.runs import judge_given
 
     flags = {key: options.pop(key) for key in KEYS}
     request, table, config = shared.request_and_gate_table(**options)
     limits = read_limits(flags, table, config, bool(baselines))
     check_outputs(outputs, [*runs, *baselines])
-
-    def open_side(paths: Sequence[str]) -> list[NamedRun]:
-        with shared.progress_bar() as progress:
-            opened = [run for path in paths for run in open_runs(path, request, progress, outputs)]
-        # A run given twice is no more evidence than once.
-        return list({os.path.realpath(run.name): run for run in opened}.values())
-
-    base, new = open_side(baselines), open_side(runs)
-    return judge(new, base, limits, unapplied_options([*base, *new], options))
+    with shared.progress_bar() as progress:
+        return judge_given(runs, baselines, limits, lambda path: open_runs(path, request, progress, outputs), options)

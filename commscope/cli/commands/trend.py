@@ -42,18 +42,16 @@ def command(
     request, table, config = shared.request_and_gate_table(**options)
 
     from commscope.base.safe_write import check_outputs
-    from commscope.comparison.runs import open_runs, unapplied_options
+    from commscope.comparison.runs import open_runs
     from commscope.gating.limits import read_max_regression
     from commscope.reports.trend.markdown import render_markdown
     from commscope.reports.trend.terminal import print_trend
-    from commscope.trending.history import open_history
-    from commscope.trending.trend import DEFAULT_LIMIT, trend_of
+    from commscope.trending.trend import trend_of_given
 
     limit, outputs = read_max_regression(max_regression, table, config), (json_path, markdown_path, html_path)
     check_outputs(outputs, runs)
     with shared.progress_bar() as progress:
-        history, notes = open_history(runs, lambda path: open_runs(path, request, progress, outputs), outputs)
-    trend = trend_of(history, DEFAULT_LIMIT if limit is None else limit, [*notes, *unapplied_options(history, options)])
+        trend = trend_of_given(runs, limit, lambda path: open_runs(path, request, progress, outputs), options, outputs)
     if json_path:
         shared.emit(json_path, shared.json_text(trend))
     if markdown_path:

@@ -11,7 +11,7 @@ from typing import Any
 
 from commscope.analysis.reduce.slicing import Sliceable
 from commscope.analysis.reduce.tables import Reduction
-from commscope.base.errors import CommscopeError
+from commscope.base.errors import CommscopeError, MissingExtra
 from commscope.base.version import __version__
 from commscope.columnar.groupby import Array
 from commscope.pipeline.workers.local import Joined, SliceJob, Workers
@@ -28,7 +28,7 @@ def _on_worker(function: Callable[[Any], Any], version: str, item: Batch | Fetch
     for file in (
         file for task in ([item.task] if isinstance(item, Fetch) else item.tasks) for file in task.source.files
     ):
-        if not file.path.exists():
+        if not (file.remote or file.path.exists()):
             advice = "put the traces, unpacked, on storage that every worker has at the same path"
             return CommscopeError(f"{file.label}: the Dask workers cannot see it; {advice}")
     return function(item)
@@ -107,7 +107,7 @@ def cluster(address: str) -> Iterator[Workers]:
     try:
         from distributed import Client
     except ImportError:
-        raise CommscopeError("--scheduler needs Dask; install commscope with its [dask] extra") from None
+        raise MissingExtra("--scheduler needs Dask; install commscope with its [dask] extra") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its retries log tracebacks
     try:
         client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from commscope.analysis.join.rank_numbering import number_ranks
+from commscope.analysis.join.rank_numbering import RankNumbering, number_ranks
 from commscope.base.errors import InputError
 from commscope.columnar.groupby import Array
 from commscope.options.request import Request
@@ -28,14 +29,16 @@ def plan_reading(
 ) -> tuple[list[Batch], AbstractContextManager[Workers]]:
     """Many sources are spread over the cores. Few are read in turn, each on all of the cores."""
     jobs, one_core = request.read.jobs, dataclasses.replace(request.read, jobs=1)
-    sizes = [sum(file.path.stat().st_size for file in task.source.files) for task in tasks]
+    sizes = [task.source.stored_bytes for task in tasks]
     total, is_many = sum(sizes), len(tasks) >= _MANY_SOURCES
     small = total < _LEAST_BYTES_FOR_PROCESSES and len(tasks) <= _FEW_SOURCES
     hired: AbstractContextManager[Workers]
     if request.scheduler:
         from commscope.pipeline.workers.dask_cluster import cluster
 
-        tasks = [dataclasses.replace(task, source=task.source.absolute(), options=one_core) for task in tasks]
+        tasks = [
+            dataclasses.replace(task, source=task.source.for_another_machine(), options=one_core) for task in tasks
+        ]
         return [Batch(own) for own in _batched(tasks, sizes)], cluster(request.scheduler)
     if small or len(tasks) == 1 or (max(sizes, default=0) * jobs > _UNEVEN * total and not is_many):
         tasks = [dataclasses.replace(task, keep=small or len(tasks) == 1, spill_folder=scratch) for task in tasks]
@@ -90,7 +93,12 @@ class Reading:
             self.timelines.append(reduced.timelines)
             self.join_bytes += reduced.join_bytes
 
-    def layout(self, request: Request) -> Layout:
+    @cached_property
+    def numbering(self) -> RankNumbering:
+        """Once all is read."""
         labels, read = [task.source.label for task, _ in self.sources], [own for _, own in self.sources]
-        numbering = number_ranks([own.header for own in read], labels, [own.windows for own in read])
+        return number_ranks([own.header for own in read], labels, [own.windows for own in read])
+
+    def layout(self, request: Request, unread_ranks: frozenset[int]) -> Layout:
+        numbering = dataclasses.replace(self.numbering, traced_ranks=self.numbering.traced_ranks | unread_ranks)
         return Layout(numbering.select(request.ranks), self.batches, request.steps is not None)

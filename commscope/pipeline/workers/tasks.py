@@ -13,7 +13,7 @@ from commscope.analysis.join.rank_numbering import Window, windows_of
 from commscope.analysis.reduce.per_source import reduce_events, reduce_in_batches
 from commscope.analysis.reduce.slicing import Sliceable
 from commscope.analysis.reduce.tables import Reduction
-from commscope.base.errors import CommscopeError, InputError
+from commscope.base.errors import CommscopeError, InputError, MissingExtra, StoreError
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
 from commscope.model.events import DETAIL_COLUMNS, Events, rows_touching
@@ -35,6 +35,7 @@ class Task:
     source: Source
     options: ReadOptions
     steps: Selection | None = None
+    all_columns: bool = False  # of the events that are kept, and not only what evidence needs
     keep: bool = False  # hold the events in memory, for a source that is reduced in this process
     spill_folder: Path | None = None
 
@@ -103,6 +104,8 @@ def _read(task: Task) -> Trace | InputError:
         return read_source(task.source, task.options)
     except InputError as error:
         return error
+    except (StoreError, MissingExtra):
+        raise
     except CommscopeError as error:
         return InputError(task.source.label, str(error))
 
@@ -120,13 +123,13 @@ def _reduce_traces(traces: Sequence[Trace], task: Task) -> list[Reduction]:
 
 def _kept(trace: Trace, task: Task) -> Read:
     header = dataclasses.replace(trace.header, notes=[note for note in trace.header.notes if note.count])
-    tables = _detailed(trace)
+    tables = (trace.events, trace.host) if task.all_columns else _detailed((trace.events, trace.host))
     kept = tables if task.keep and sum(map(len, tables)) <= _MOST_EVENTS_TO_KEEP else _spill(tables, task)
     return Read(header, windows_of(trace.events, len(header.timelines)), kept)
 
 
 def _spill(tables: Sequence[Events], task: Task) -> Spilled | None:
-    if task.spill_folder and sum(file.path.stat().st_size for file in task.source.files) >= _LEAST_BYTES_TO_SPILL:
+    if task.spill_folder and task.source.stored_bytes >= _LEAST_BYTES_TO_SPILL:
         with suppress(OSError):  # a full disk costs only the time to read the source again
             return Spilled.of(tables, task.spill_folder)
     return None
@@ -141,12 +144,17 @@ class Fetch:
     bounds: Sequence[tuple[int, int, int]]  # timeline, from, to
 
 
+def tables_of(task: Task, kept: Sequence[Events] | Spilled | None) -> Sequence[Events]:
+    """A source's work and its host spans, from wherever they are."""
+    if kept is None:
+        trace = read_source(task.source, task.options)
+        return trace.events, trace.host
+    tables: Sequence[Events] = kept.mapped() if isinstance(kept, Spilled) else kept
+    return tables
+
+
 def fetch_events(fetch: Fetch) -> list[Events]:
-    if fetch.events is None:
-        tables = _detailed(read_source(fetch.task.source, fetch.task.options))
-    else:
-        tables = fetch.events.mapped() if isinstance(fetch.events, Spilled) else fetch.events
-    return [_within(table, fetch.bounds) for table in tables]
+    return [_within(table, fetch.bounds) for table in _detailed(tables_of(fetch.task, fetch.events))]
 
 
 def _within(events: Events, bounds: Sequence[tuple[int, int, int]]) -> Events:
@@ -156,5 +164,5 @@ def _within(events: Events, bounds: Sequence[tuple[int, int, int]]) -> Events:
     return events.take(wanted)
 
 
-def _detailed(trace: Trace) -> Sequence[Events]:
-    return trace.events.only(*DETAIL_COLUMNS), trace.host.only(*DETAIL_COLUMNS)
+def _detailed(tables: Sequence[Events]) -> Sequence[Events]:
+    return [table.only(*DETAIL_COLUMNS) for table in tables]

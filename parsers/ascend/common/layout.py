@@ -4,11 +4,12 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
 
 from commscope.base.errors import InputError
+from commscope.parsers.io.places import file_on_disk
 from commscope.parsers.io.sources import File, Source
 
 TORCH_OUTPUT = "ASCEND_PROFILER_OUTPUT"
@@ -79,6 +80,10 @@ def device_in_name(name: str) -> str | None:
     """Of a file that holds one iteration."""
     match = _OF_ITERATION.match(name)
     return match[1] if match else None
+
+
+def is_metadata(file: File) -> bool:
+    return file.path.name.startswith(("profiler_info", "profiler_metadata", "info.json"))
 
 
 def has_vendor_name(name: str) -> bool:
@@ -170,7 +175,7 @@ def _role_of_database(file: File) -> Role | None:
     from commscope.parsers.io.sqlite import open_database
 
     try:
-        with open_database(file.path, file.label) as database:
+        with file_on_disk(file) as here, open_database(here.path, file.label) as database:
             tables = database.tables
     except InputError:
         return None
@@ -219,6 +224,18 @@ def _tag(name: str) -> str:
 class Profile(Source):
     roles: Sequence[Role]  # of each file
     short_groups: bool  # another rank of the run may know no more of a group's id than its last three digits
+    beside: Sequence[File] = ()  # metadata behind a URL. Ranks may share it, and on disk they find it themselves
+
+    @property
+    def needed(self) -> Sequence[File]:
+        """Not the raw data, which is most of a profile."""
+        own = (f for f, role in zip(self.files, self.roles, strict=True) if role != Role.OTHER or is_metadata(f))
+        return list({file.path: file for file in (*own, *self.beside)}.values())
+
+    def for_another_machine(self) -> Source:
+        return replace(
+            self, beside=[file.for_another_machine() for file in self.beside], files=super().for_another_machine().files
+        )
 
     def having(self, role: Role) -> list[File]:
         return [file for file, its_role in zip(self.files, self.roles, strict=True) if its_role == role]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,9 @@ from commscope.parsers.io.quoting import library_detail
 from commscope.parsers.io.tabular import cells
 from commscope.parsers.io.tabular.sheet import BLANK, COARSEST_NS, Chooser, ColumnType, Sheet, bad_value, column_key
 from commscope.result.units import duration
+
+if TYPE_CHECKING:
+    from commscope.parsers.io.remote import Remote
 
 # Real tables take about 8 bytes a row. A file is refused only when it is past both limits.
 MOST_ROWS_A_BYTE = 25
@@ -55,7 +58,7 @@ def read_parquet(path: Path, label: str, choose: Chooser, metadata_key: str) -> 
         raise InputError(label, f"is a Parquet file that is damaged or cut short ({detail}); copy it again") from None
 
 
-def stated_range(path: Path, key: str) -> range | None:
+def stated_range(path: "Path | Remote", key: str) -> range | None:
     """From the least to the greatest whole number of a column, if it is a Parquet file whose footer tells."""
     try:
         with path.open("rb") as stored:

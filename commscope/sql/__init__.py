@@ -1,0 +1,1 @@
+"""SQL over a run: its tables, and DuckDB."""
