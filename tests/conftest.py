@@ -3,15 +3,19 @@
 import importlib.util
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests import stores
+
 ROOT = Path(__file__).resolve().parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+stores.keep_clients_on_loopback(stores.free_port())
 
 
 def require(what, found, reason):
@@ -42,3 +46,21 @@ def torch():
 def chromium():
     """The path of a Chromium for Playwright to drive."""
     return require("chromium", shutil.which("chromium") or shutil.which("chromium-browser"), "needs chromium on PATH")
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """Copies a file or a folder to a real S3 server, and gives its URL."""
+    program = require("s3", shutil.which("minio"), "needs minio on PATH")
+    require("s3", importlib.util.find_spec("s3fs"), "needs s3fs")
+    import s3fs
+
+    def upload(path):
+        url = f"s3://traces/{uuid.uuid4().hex}/{path.name}"
+        store.put(str(path), url, recursive=True, batch_size=8)
+        return url
+
+    with stores.minio(program, tmp_path_factory.mktemp("minio")):
+        store = s3fs.S3FileSystem()
+        store.mkdir("traces")
+        yield upload

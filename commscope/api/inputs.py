@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +57,7 @@ def is_table(given: object) -> bool:
 
 
 def path_list(paths: object) -> list[PathLike]:
-    is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
+    is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | Mapping)
     listed: list[Any] = list(paths) if is_many else [paths]  # type: ignore[call-overload]
     if not listed:
         raise CommscopeError("no path was given; give a trace or a folder of traces")

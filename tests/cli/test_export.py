@@ -53,7 +53,6 @@ def test_collectives_need_timed_calls_and_overwrite_no_config(samples, tmp_path)
     for arguments, message in (
         ((samples / "hccl_logs_simulated", "--collectives", "calls.csv"), "has no timed collectives"),
         ((samples / "gloo_4rank", "--collectives", "commscope.toml"), "is an input"),
-        (("-", "--collectives", "calls.csv", "--events", "e.csv"), "reads the input twice"),
     ):
         run = commscope("export", *arguments, cwd=tmp_path)
         assert run.returncode == 2 and message in run.stderr

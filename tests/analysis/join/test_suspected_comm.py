@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import commscope
 from commscope.pipeline import slices
 from tests.timelines import US, analyze_files, notes_of
 
@@ -77,6 +78,13 @@ def test_two_signs_or_a_calls_only_kernel_make_it_communication(analyze, name, c
     document = analyze(name, late=400, call=call)
     assert document.summary.exposed_comm_ns == 16 * (200 + 400) * US and "inferred_comm" in notes_of(document)
     assert document.stragglers.culprits[0].rank == 1
+
+
+def test_the_loaded_events_have_the_inferred_kind_too(analyze, tmp_path):
+    analyze("acme_xgmi_exchange", late=400)
+    tables = commscope.load(tmp_path, jobs=1)
+    found = {(row["kind"], row["rule"]) for row in tables.events.to_pylist() if row["name"] == "acme_xgmi_exchange"}
+    assert found == {("comm", "inferred")} and "inferred_comm" in tables.notes["code"].to_pylist()
 
 
 @pytest.mark.parametrize("offset", [0, 7777])

@@ -67,7 +67,8 @@ def test_graphs_recorded_whole_leave_exposure_unknown(tmp_path):
     assert "--cuda-graph-trace=node" in notes_of(result)["opaque_graphs"].message
 
 
-def test_a_report_gets_the_command_to_run_unless_its_export_lies_beside_it(tmp_path):
+def test_a_report_gets_the_command_to_run_unless_its_export_lies_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
     (tmp_path / "my run.nsys-rep").write_bytes(REPORT)
     with pytest.raises(CommscopeError, match=r"nsys export --type sqlite --include-blobs=true '.*my run\.nsys-rep'"):
         analyze_files(tmp_path)

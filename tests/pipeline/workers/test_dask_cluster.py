@@ -13,7 +13,7 @@ from distributed import Client
 from commscope.base.errors import CommscopeError
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.io.sources import File, Source
-from commscope.pipeline import slices
+from commscope.pipeline import analyze, slices
 from commscope.pipeline.workers import dask_cluster
 from commscope.pipeline.workers.tasks import Batch, Task
 from sample_traces.simulator import Job, SlowDevice, simulate
@@ -96,3 +96,17 @@ def test_an_unreachable_scheduler_is_an_error(samples, monkeypatch):
         unanswered.bind(("127.0.0.1", 0))
         with pytest.raises(CommscopeError, match="no Dask scheduler answers"):
             analyze_files(samples / "gloo_4rank", scheduler=f"tcp://127.0.0.1:{unanswered.getsockname()[1]}")
+
+
+def test_workers_fetch_what_lies_behind_a_url_for_themselves(local_cluster, s3, samples, monkeypatch):
+    """What this process has fetched to tell the formats is spoiled, so only the workers' own copies can serve."""
+    url, plan = s3(samples / "gloo_4rank"), analyze.plan_reading
+
+    def spoiled(tasks, *others):
+        for task in tasks:
+            task.source.files[0].remote.copy.write_bytes(b"")
+        return plan(tasks, *others)
+
+    expected = analyze_files(samples / "gloo_4rank")
+    monkeypatch.setattr(analyze, "plan_reading", spoiled)
+    assert analyze_files(url, scheduler=local_cluster[0].scheduler.address) == expected
