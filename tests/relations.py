@@ -5,6 +5,7 @@ import html
 import io
 import os
 import re
+from itertools import pairwise
 from unittest import mock
 
 from commscope.model.vocabulary import BUCKETS
@@ -69,9 +70,9 @@ def the_terminal_shows_the_leading_step(d, text):
         f"Exposed {duration(step.exposed_comm_ns)} of {duration(step.comm_ns)}",
     ]
     yield from (f"the terminal lacks {words}" for words in expected if words not in text)
-    if split := re.search(rf"; (wait (0|{TIME}), transfer (0|{TIME})(, unmatched {TIME})?)", text):
-        if not near(sum(ns_of(*part) for part in re.findall(TIME, split[1])), step.exposed_comm_ns):
-            yield split[0]
+    split = re.search(rf"; (wait (0|{TIME}), transfer (0|{TIME})(, unmatched {TIME})?)", text)
+    if split and not near(sum(ns_of(*part) for part in re.findall(TIME, split[1])), step.exposed_comm_ns):
+        yield split[0]
 
 
 def the_page_shows_the_leading_step(d, page):
@@ -180,12 +181,28 @@ def evidence_shows_a_difference(d):
 
 
 def the_largest_comes_first(d):
-    lists = [[f.cost_ns or 0 for f in d.findings if f.code != "hang"], [c.cost_ns for c in d.stragglers.culprits]]
+    lists = [[c.cost_ns for c in d.stragglers.culprits]]
     lists += [
         [op.exposed_comm_ns or 0 for op in d.ops],
         *([r.time_ns - r.typical_ns for r in p.ops] for p in d.postmortems),
     ]
     yield from (costs for costs in lists if costs != sorted(costs, reverse=True))
+
+
+def findings_have_evidence_and_come_by_their_gain(d):
+    yield from (f.message for f in d.findings if not f.evidence)
+    gains = [(f.cost_ns if f.saving_ns is None else f.saving_ns) for f in d.findings if f.code != "hang"]
+    # A culprit's cost may hold other phases' too, which its place in the list does not go by.
+    if len(d.phases) == 1 and any(later > SLACK * earlier for earlier, later in pairwise(gains)):
+        yield gains
+
+
+def the_step_table_and_the_culprits_name_the_same_steps(d):
+    steps_of = {culprit.rank: culprit.steps for culprit in d.stragglers.culprits}
+    for before, step in pairwise([None, *d.steps]):
+        named = steps_of.get(step.culprit, [step.step])
+        if step.culprit is not None and step.step not in named and not (step.slow and before.step in named):
+            yield step.step
 
 
 def small_copies_cost_little_more_than_they_take(d):
@@ -205,5 +222,7 @@ CHECKS = (
     nobody_waits_longer_than_the_step,
     evidence_shows_a_difference,
     the_largest_comes_first,
+    findings_have_evidence_and_come_by_their_gain,
+    the_step_table_and_the_culprits_name_the_same_steps,
     small_copies_cost_little_more_than_they_take,
 )

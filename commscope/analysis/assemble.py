@@ -11,16 +11,19 @@ from msgspec.structs import replace
 
 from commscope.analysis.advice.advise import Candidate, advise, propose
 from commscope.analysis.advice.proposal import Situation
+from commscope.analysis.advice.traits import marks_of
+from commscope.analysis.blame.describe import STAGE
 from commscope.analysis.blame.observe import Norms, Observations, observe
 from commscope.analysis.blame.select_culprits import Named, name_culprits
 from commscope.analysis.detail.cases import Case
-from commscope.analysis.detail.evidence import Detail
-from commscope.analysis.detail.inquiry import MOST_CULPRITS, Answers, Inquiry
+from commscope.analysis.detail.evidence import Detail, query_for
+from commscope.analysis.detail.inquiry import MOST_CULPRITS, Answers, Inquiry, examined
 from commscope.analysis.detail.postmortem import choose_steps, draft_postmortem, with_verdict
 from commscope.analysis.diagnoses.experts import imbalance_cost_ns
 from commscope.analysis.diagnoses.reference import at_benchmark_speed
 from commscope.analysis.diagnoses.slow_routes import Routes
 from commscope.analysis.diagnoses.topology import diagnose_topology
+from commscope.analysis.findings.next_steps import culprit_next_step
 from commscope.analysis.findings.stakes import BALANCED, Blamed, Costs
 from commscope.analysis.join.run_tables import ratio
 from commscope.analysis.joined_slice import JoinedSlice
@@ -111,7 +114,7 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
 
     has_loader = bool(np.any(facts.host_waits.kind == WaitKind.LOADER))
     passes = whole.each(_LastPass(norms, [*recipes.values()], has_loader, inquiry, context.jobs))
-    savings = Savings.of(run, recipes, merged([replayed for replayed, _ in passes]), facts.host_bound)
+    savings = Savings.of(run, recipes, merged([replayed for replayed, _ in passes]), scenarios.follows_waits)
     answers, routes = merged([own for _, own in passes]), seen.routes.slow(run.step_count) if seen and named else []
 
     rows = [scenarios.row(own, savings, lead, scenarios.caveat_of(own) if own in recipes else None) for own in asked]
@@ -128,9 +131,8 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
         topology=topology if facts.counts.events or topology.links else None,
     )
     blamed = [
-        Blamed(culprit, named.delays_of(origin), case.key)
-        for culprit, case, origin in zip(document.stragglers.culprits, inquiry.culprits, inquiry.origins, strict=False)
-        if named
+        Blamed(culprit, case.every_delay, case.key)
+        for culprit, case in zip(document.stragglers.culprits, inquiry.culprits, strict=True)
     ]
     return document, Costs(scenarios, savings, blamed, routes, facts.loads, reference), answers.timelines or Timelines()
 
@@ -138,16 +140,20 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
 def _inquiry(whole: WholeRun, document: Document, named: Named | None, context: Context) -> Inquiry:
     run, times, request, origins = whole.run, whole.times, context.request, named.origins if named else []
     among = np.array([request.phase is None or step.phase == document.lead.phase for step in document.steps], bool)
+    culprits = [Case.of(run, named, named.delays_of(origin)) for origin in origins[:MOST_CULPRITS] if named]
+    drafts = [
+        draft_postmortem(run, named, document.steps, document.traffic, times, step_index)
+        for step_index in choose_steps(run, times, request.explain_step, among)
+    ]
+    queries = {case: query_for(run, times, case.every_delay, case.culprit.cause) for case in examined(culprits, drafts)}
     return Inquiry(
-        culprits=[Case.of(run, named, named.delays_of(origin)) for origin in origins[:MOST_CULPRITS] if named],
-        drafts=[
-            draft_postmortem(run, named, document.steps, document.traffic, times, step_index)
-            for step_index in choose_steps(run, times, request.explain_step, among)
-        ],
-        origins=origins,
-        times=times,
-        slice_of_step=whole.facts.holdings.slice_of_step(run.step_count),
-        detail=context.detail,
+        culprits,
+        drafts,
+        named.main_origins if named else [],
+        {case: query for case, query in queries.items() if query},
+        times,
+        whole.facts.holdings.slice_of_step(run.step_count),
+        context.detail,
     )
 
 
@@ -179,7 +185,12 @@ def _with_blame(
     def culprit(case: Case) -> Culprit:
         saving = savings.ns(case.key, window) if case in inquiry.examined else None
         caveat = None if saving is None else scenarios.caveat()
-        return replace(answers.culprits[cases.index(case)], saving_ns=saving, caveat=caveat)
+        own = answers.culprit(cases.index(case))
+        if own.rule in ("slow_device", "masked") and answers.shared == STAGE:  # its devices do not all fail at once
+            own = replace(own, rule="more_work")
+        return replace(
+            own, saving_ns=saving, caveat=caveat, next_step=culprit_next_step(own, answers.shared, marks_of(run))
+        )
 
     postmortems = (
         replace(answers.postmortems[draft.postmortem.step_index], culprit=draft.case and culprit(draft.case))

@@ -8,9 +8,8 @@ from commscope.analysis.assemble import Context, assemble
 from commscope.analysis.caveats import inference_notes, join_notes, limit_notes
 from commscope.analysis.detail import chart_data
 from commscope.analysis.diagnoses.efficiency import diagnose_efficiency
-from commscope.analysis.findings.ranking import findings
+from commscope.analysis.findings.ranking import with_findings
 from commscope.analysis.findings.stakes import Costs, Stakes, Views
-from commscope.analysis.findings.verdict import verdict
 from commscope.analysis.join.suspected_comm import suspicion_note
 from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.whatif.scenarios import HIDE_COMM
@@ -52,9 +51,7 @@ def conclude(whole: WholeRun, context: Context, about: RunInfo, logs: Sequence[L
         heat_map=chart_data.heat_map(run, whole.waits, named, whole.times),
         delay_bins=chart_data.delay_bins(facts.lengths.shown_delays_ns),
     )
-    views = _views(whole, document, costs)
-    found = findings(views, of_lead_alone=request.phase is not None)
-    return Analysis(replace(document, verdict=verdict(views.phases[0]), findings=found), visuals)
+    return Analysis(with_findings(_views(whole, document, costs), of_lead_alone=request.phase is not None), visuals)
 
 
 def _views(whole: WholeRun, document: Document, costs: Costs) -> Views:

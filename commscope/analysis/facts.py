@@ -24,7 +24,6 @@ from commscope.analysis.metrics.match_counts import MatchCounts
 from commscope.analysis.metrics.sites import Sites
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.analysis.metrics.step_waits import StepWaits
-from commscope.analysis.whatif.graph import HostBound, host_bound
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import Array, argmin_by, count_by, gather
 from commscope.columnar.samples import Classes
@@ -60,7 +59,6 @@ class Facts:
     loads: Loads
     host_waits: HostTimes
     chores: HostTimes
-    host_bound: HostBound
     reference: Comparison | None
     hang: Hang | None
 
@@ -90,7 +88,6 @@ def join_slice(
         loads=Loads.of(job, exchange),
         host_waits=HostTimes.of(run, waits.next_node, waits.kind, waits.waited_ns),
         chores=HostTimes.of(run, tables.chores.node, tables.chores.kind, tables.chores.ns),
-        host_bound=host_bound(job.run),
         reference=Comparison.of(job, curves) if curves else None,
         hang=find_hang_in_trace(job, times),
     )

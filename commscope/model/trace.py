@@ -108,9 +108,12 @@ def group_in_job(name: str, job: str) -> str:
     return f"{name} ({job})"
 
 
-def jobs_note(ranks: Mapping[str, range]) -> Note:
+def jobs_note(ranks: Mapping[str, range], are_replicas: bool = False) -> Note:
     listed = "; ".join(f"{job} is {own[0]}-{own[-1]}" for job, own in islice(ranks.items(), _JOBS_NAMED))
     more = "; and so on" * (len(ranks) > _JOBS_NAMED)
+    if are_replicas:
+        message = f"The job's replicas each count their ranks from 0, so they were numbered in turn: {listed}{more}."
+        return noted(NoteCode.RANK_GUESSED, message, len(ranks))
     message = f"The traces are of separate jobs, so their ranks were numbered in turn: {listed}{more}."
     return noted(NoteCode.SEVERAL_JOBS, f"{message} Means are over all of them; choose one with --ranks.", len(ranks))
 

@@ -3,7 +3,7 @@
 from commscope.model.host_spans import BACKWARD_NODE
 from commscope.model.kernels.classify import function_name
 from commscope.result.schema import Advice, Culprit, Document, Evidence, Hop, IdleSpan, Phase
-from commscope.result.units import duration, number_list, percent, rank_list, shorten
+from commscope.result.units import duration, number_list, percent, plural, rank_list, shorten
 
 _MOST_STEPS_LISTED = 3  # more are counted, to keep a sentence short
 
@@ -15,6 +15,8 @@ NOTHING_TO_CHANGE = "No setting that commscope knows of would make the step noti
 
 _RULES = {
     "hot_expert": "its experts are sent more tokens than its peers'",
+    "more_work": "it is given more work than its peers",
+    "beside_copy": "its transfers are slow while a copy runs beside them",
     "late_exit": "it stays in a collective long after the other members have left",
 }
 _CAUSES = {
@@ -32,14 +34,6 @@ REASON_PHRASES = {
     "host_blocked": "the host waits for it",
     "host_busy": "the host has not launched the next kernel",
     "unknown": "the trace does not show why",
-}
-NEXT_STEPS = {
-    "compute": "Check that device's clocks, temperature and errors, and whether it is given more work.",
-    "host": "Look at what that host process does meanwhile: data loading, garbage collection, logging, checkpoints.",
-    "device": "Check for other processes on that device (nvidia-smi), and for time slicing, MPS or MIG.",
-    "copy": "Check its PCIe link and NUMA placement, and use pinned memory.",
-    "network": "Test those links with nccl-tests or hccl_test, and check their error counters.",
-    "unknown": "Record device activity on those ranks too.",
 }
 
 
@@ -126,6 +120,8 @@ def advice_phrase(step: Phase, advice: Advice) -> str:
 def culprit_name(culprit: Culprit) -> str:
     if culprit.rank is not None:
         return f"rank {culprit.rank}" + (f" ({culprit.host})" if culprit.host else "")
+    if culprit.rule == "beside_copy":
+        return f"group {culprit.group or 'of all ranks'} ({ranks_phrase(culprit.suspects)})"
     if culprit.cause == "network":
         ranks = ranks_phrase(culprit.suspects)
         return f"a link in group {culprit.group} ({ranks})" if culprit.group else f"a link among {ranks}"
@@ -137,20 +133,22 @@ def culprit_name(culprit: Culprit) -> str:
 def evidence_phrase(evidence: Evidence, name_length: int = 48) -> str:
     name = shorten(function_name(evidence.name) if evidence.kind == "kernel" else evidence.name, name_length)
     where = "for" if evidence.kind == "transfer" else "on" if (evidence.reference or "").startswith("rank") else "in"
-    against = (
-        f" against {duration((evidence.reference_ns or 0) / evidence.steps)} {where} {evidence.reference}"
-        if evidence.reference
-        else ""
-    )
+    took, usual = (duration((ns or 0) / evidence.steps) for ns in (evidence.time_ns, evidence.reference_ns))
+    calls, usual_calls = (round((count or 0) / evidence.steps) for count in (evidence.calls, evidence.reference_calls))
+    if calls != usual_calls:
+        took, usual = f"{took} in {plural(calls, 'call')}", usual + f" in {usual_calls:,}" * bool(usual_calls)
+    against = f" against {usual} {where} {evidence.reference}" if evidence.reference else ""
     mean = f", mean of {evidence.steps} steps" * (evidence.steps > 1)
     what = "launched work waited" if evidence.kind == "queued" else f"{name} took"
-    return f"{what} {duration(evidence.time_ns / evidence.steps)}{against}{mean}"
+    return f"{what} {took}{against}{mean}"
 
 
 def cause_phrase(culprit: Culprit) -> str:
     if culprit.rank is None and culprit.cause == "unknown":
         return "the waits cannot be followed further, so the cause is unknown; it may be the network"
     evidence = f" ({evidence_phrase(culprit.evidence[0])})" if culprit.evidence else ""
+    if culprit.cause == "host" and not evidence:
+        evidence = ", and no one span explains that"
     return _RULES.get(culprit.rule or "", _CAUSES[culprit.cause]) + evidence
 
 

@@ -2,7 +2,7 @@
 
 from commscope.model.codes import NoteCode
 from commscope.reports.terminal.write_up import Section, WriteUp
-from commscope.result.phrases import NEXT_STEPS, evidence_phrase, hop_phrase
+from commscope.result.phrases import evidence_phrase, hop_phrase
 from commscope.result.schema import Document, Excess, Postmortem
 from commscope.result.units import duration, percent
 
@@ -47,7 +47,7 @@ def step_write_up(document: Document, postmortem: Postmortem) -> WriteUp:
         _comparison(f"Where the time went (mean over ranks{beside})", "Bucket", buckets, compared),
         _comparison("Exposed communication", "Operation", postmortem.ops, compared),
         _comparison("Ranks whose own time grew (communication left out)", "Rank", postmortem.ranks, compared),
-        Section("Next step", [NEXT_STEPS[culprit.cause]] if culprit else [], []),
+        Section("Next step", [culprit.next_step] if culprit and culprit.next_step else [], []),
         Section("Limits", limits, []),
     ]
     title = f"Postmortem of {'the run' if postmortem.step is None else f'step {postmortem.step}'}"

@@ -18,7 +18,7 @@ from commscope.result.phrases import (
     steps_phrase,
     with_share,
 )
-from commscope.result.schema import Document, Phase, WhatIf
+from commscope.result.schema import Document, Finding, Phase, WhatIf
 from commscope.result.site_families import REASONS, site_families
 from commscope.result.units import UNKNOWN, bandwidth, duration, number_list, percent, plural, shorten
 
@@ -86,20 +86,23 @@ def print_summary(document: Document, report_path: str | None, asked: Sequence[s
 
 
 def _findings(document: Document, width: int, room: int) -> list[Text]:
-    """As many as fit, and the first one's next step."""
-    lines: list[Text] = []
-    for number, finding in enumerate(document.findings, 1):
-        said = finding.message == document.verdict
-        own = [] if said else paragraph(finding.message, width, f"{number}. ", most=_SENTENCE_LINES)
-        own += (
-            paragraph(f"Next: {finding.next_step}", width, "" if said else "   ", "cyan", most=_NEXT_STEP_LINES)
-            if number == 1 and finding.next_step
-            else []
-        )
-        if lines and len(lines) + len(own) >= room:
+    """The first with its next step, those that the verdict names, and then as many as fit."""
+    parts = [_finding(document, number, finding, width) for number, finding in enumerate(document.findings, 1)]
+    shown = {at for at, finding in enumerate(document.findings) if not at or finding.in_verdict}
+    for at in range(len(parts)):
+        if sum(len(parts[own]) for own in {*shown, at}) >= room and at not in shown:
             break
-        lines += own
+        shown.add(at)
+    lines = [line for at in sorted(shown) for line in parts[at]]
     return [*lines, Text()] if lines else []
+
+
+def _finding(document: Document, number: int, finding: Finding, width: int) -> list[Text]:
+    said = finding.message == document.verdict
+    lines = [] if said else paragraph(finding.message, width, f"{number}. ", most=_SENTENCE_LINES)
+    if number == 1 and finding.next_step:
+        lines += paragraph(f"Next: {finding.next_step}", width, "" if said else "   ", "cyan", most=_NEXT_STEP_LINES)
+    return lines
 
 
 def _figures(document: Document, width: int, asked: Sequence[str]) -> list[Text]:

@@ -19,12 +19,15 @@ from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import (
     NONE,
     Array,
+    argmin_by,
+    count_by,
     distinct,
     first_by,
     gather,
     group_ids,
     last_at_or_before,
     max_by,
+    min_by,
     order_by,
     sum_by,
 )
@@ -34,11 +37,11 @@ _FEW_WALKS = 8  # up to so many, a plain loop is quicker than numpy
 
 
 class Cause(IntEnum):
-    COMPUTE, COPY, HOST, DEVICE, NETWORK, UNKNOWN, LATE_EXIT = range(7)
+    COMPUTE, COPY, HOST, DEVICE, NETWORK, UNKNOWN, LATE_EXIT, BESIDE_COPY = range(8)
 
     @property
     def word(self) -> CauseName:
-        return cast(CauseName, "unknown" if self is Cause.LATE_EXIT else self.name.lower())
+        return cast(CauseName, {"LATE_EXIT": "unknown", "BESIDE_COPY": "copy"}.get(self.name, self.name.lower()))
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,18 @@ class Delays(Columns):
     node: Array
     collective: Array  # NONE unless it is a transfer
     slice: Array  # that `node` and `collective` are of
+    # What its evidence needs, wherever that is gathered.
+    rank_step: Array  # a row of the whole run's
+    start_ns: Array  # of its node, with the gap before it
+    end_ns: Array
+    peer: Array  # a rank index whose same work was usual, or NONE
 
     @staticmethod
     def of(
         origin: Array, cause: Array, cost_ns: Array, step_index: Array, node: Array, collective: Array | None = None
     ) -> Delays:
         none = np.full(len(node), NONE)
-        return Delays(origin, cause, cost_ns, step_index, node, none if collective is None else collective, none)
+        return Delays(origin, cause, cost_ns, step_index, node, none if collective is None else collective, *[none] * 5)
 
 
 def walk_back(job: MatchedJob) -> Array:
@@ -73,7 +81,7 @@ def walk_back(job: MatchedJob) -> Array:
     last = max_by(run.tables.comms.timeline[waits.matched], node[waits.matched], len(run.numbering.timelines))
     visited = np.zeros(len(nodes) + 1, bool)
     visited[NONE] = True
-    frontier = last[last >= 0]
+    frontier = np.append(last[(last >= 0) & run.by_timeline.closes], _last_to_go_on(job)[0])
     while len(frontier) > _FEW_WALKS:
         visited[frontier] = True
         frontier = distinct(step_back[frontier])
@@ -84,6 +92,20 @@ def walk_back(job: MatchedJob) -> Array:
             current = step_back[current]
     late = node[waits.linger_ns > 0]
     return distinct(np.append(entry[visited[:-1]], late[visited[late]]))
+
+
+def _last_to_go_on(job: MatchedJob) -> tuple[Array, Array]:
+    """Where a slice ends, the path comes from the work that ends last. Gives that node, and how long others wait."""
+    run, nodes, clocks = job.run, job.run.tables.nodes, job.matching.clocks
+    timeline, count = run.tables.rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines)
+    goes_on = ~run.by_timeline.closes & (count_by(run.tables.comms.timeline[job.waits.matched], count) > 0)
+    rows = np.flatnonzero(goes_on[timeline] & (run.by_rank_step.step_index[nodes.rank_step] >= 0))
+    rows = gather(rows, argmin_by(timeline[rows], -(nodes.start_ns + nodes.duration_ns)[rows], count))
+    rows = rows[rows >= 0]
+    rank_index = run.by_rank_step.rank_index[nodes.rank_step[rows]]
+    ends = clocks.align(rank_index, nodes.start_ns[rows] + nodes.duration_ns[rows])
+    ids, count = group_ids(clocks.island[rank_index])
+    return rows[argmin_by(ids, -ends, count)], max_by(ids, ends, count) - min_by(ids, ends, count)
 
 
 def felt_in(job: MatchedJob, rows: Array) -> Array:
@@ -98,7 +120,9 @@ def felt_in(job: MatchedJob, rows: Array) -> Array:
     steps = steps[last[steps] >= 0]
     found = last_at_or_before(rank_steps.timeline[steps], -last[steps], rank_steps.timeline[rank_step], -rows)
     own = run.by_rank_step.step_index[rank_step]
-    return np.where((rows <= last[rank_step]) & (own >= 0), own, gather(run.by_rank_step.step_index[steps], found, own))
+    beyond = own + ((own >= 0) & (own + 1 < run.step_count) & ~run.by_timeline.closes[rank_steps.timeline[rank_step]])
+    following = gather(run.by_rank_step.step_index[steps], found, beyond)
+    return np.where((rows <= last[rank_step]) & (own >= 0), own, following)
 
 
 def local_excess(job: MatchedJob, peer_excess: PeerExcess, chosen: Array) -> Delays:
@@ -141,6 +165,7 @@ def attribute(job: MatchedJob, peer_excess: PeerExcess, transfers: Transfers, pa
     rows, collective = rows[slow[once[once >= 0]]], collective[slow[once[once >= 0]]]
     # With members missing, a long transfer may as well be a wait for one of them.
     causes = np.where(job.collectives.complete[collective], Cause.NETWORK, Cause.UNKNOWN)
+    causes[transfers.beside_copy[collective]] = Cause.BESIDE_COPY
     parts.append(
         Delays.of(
             transfer_origins(transfers, collective), causes, transfers.excess_ns[collective], rows, rows, collective
@@ -158,6 +183,8 @@ def _within_waits(job: MatchedJob, delays: Delays, path: Array) -> Delays:
     along = sum_by(
         run.by_comm.step_index[events] + 1, collectives.delay_ns[job.waits.collective[events]], run.step_count + 1
     )[1:]
+    node, waited = _last_to_go_on(job)
+    along += sum_by(felt_in(job, node), waited * ~job.run.tables.nodes.is_comm[node], run.step_count)
     if (hidden := job.hidden_waits) is not None:
         step_index = run.by_rank_step.step_index[run.tables.nodes.rank_step[hidden.node]]
         along += sum_by(step_index + 1, hidden.waited_ns, run.step_count + 1)[1:]

@@ -9,11 +9,12 @@ from commscope.analysis.blame.untraced import suspects_of
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.matching.groups import recorded_members
 from commscope.analysis.join.run_tables import RunTables
-from commscope.analysis.metrics.basis import notable_steps
 from commscope.columnar.groupby import Array, count_by, distinct, sum_by
-from commscope.result.schema import Culprit
+from commscope.result.schema import Culprit, RuleName
 
+STAGE = "a pipeline stage"
 _MOST_SUSPECTS = 64  # keeps the result small
+_RULE_OF_CAUSE: dict[Cause, RuleName] = {Cause.LATE_EXIT: "late_exit", Cause.BESIDE_COPY: "beside_copy"}
 
 
 def identified(job: MatchedJob, culprit: Culprit, delays: Delays) -> Culprit:
@@ -38,14 +39,13 @@ def describe_origin(run: RunTables, named: Named, delays: Delays) -> Culprit:
     """From the delays of one origin. Where it is, its saving and its evidence are added later."""
     origin = int(delays.origin[0])
     main = Cause(int(np.argmax(sum_by(delays.cause, delays.cost_ns, len(Cause)))))
-    rule = "late_exit" if main is Cause.LATE_EXIT else named.rules[origin]
-    by_step = sum_by(delays.step_index, delays.cost_ns, run.step_count)
+    rule = _RULE_OF_CAUSE.get(main, named.rules[origin])
     return Culprit(
         rank=int(run.ranks[origin]) if origin >= 0 else None,
         cost_ns=int(delays.cost_ns.sum()),
         cause=main.word,
         rule="most_steps" if rule == "slow_device" and main is not Cause.COMPUTE else rule,
-        steps=[*map(run.step_number, notable_steps(by_step).tolist())],
+        steps=[*map(run.step_number, named.steps_of(delays).tolist())],
     )
 
 
@@ -60,7 +60,7 @@ def common_ground(job: MatchedJob, origins: list[int]) -> str | None:
         shared.append(f"host {run.hosts.at(members[0])}")
     stage = _stages(job)
     if stage is not None and np.all(stage[members] == stage[members[0]]) and np.any(stage != stage[members[0]]):
-        shared.append("a pipeline stage")
+        shared.append(STAGE)
     return " and ".join(shared) or None
 
 

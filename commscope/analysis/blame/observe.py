@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from commscope.analysis.blame.critical_path import Delays, attribute, walk_back
+from commscope.analysis.blame.excess_table import Excesses, device_excess
 from commscope.analysis.blame.hidden_barriers import with_hidden_barriers
 from commscope.analysis.blame.local_excess import Paces, PeerExcess, compare_with_peers
-from commscope.analysis.blame.rules import Excesses, device_excess
 from commscope.analysis.blame.transfer_excess import (
     TransferClasses,
     Transfers,
@@ -23,7 +23,7 @@ from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.columnar.columns import Columns
-from commscope.columnar.groupby import Array
+from commscope.columnar.groupby import NONE, Array, argmin_by, gather, group_ids, median_by, min_by, sum_by
 
 _MINOR_WORK = 0.02  # of a rank's longest piece of work; a shorter one is mostly noise
 
@@ -92,7 +92,7 @@ class WorkCounts(Columns):
 
 @dataclass(frozen=True)
 class Observations:
-    """What the rules need. They add up over steps."""
+    """What the choice of culprits needs. They add up over steps."""
 
     delays: Delays  # on the critical path
     is_inferred: Array  # by delay: it was found behind unmatched collectives
@@ -107,12 +107,36 @@ def observe(job: MatchedJob, blame: Blame, norms: Norms, hot: Sequence[int], num
     unmatched = find_unmatched_waits(job, blame.peer_excess, norms.times, delays)
     delays = without_echoes(Delays.concat([delays.take(~np.isin(delays.node, unmatched.node)), unmatched]))
     delays, of_devices = (
-        own.replace(slice=np.full(len(own), number))
+        _placed(job, blame.peer_excess, own, number)
         for own in (delays, device_excess(job, blame.peer_excess, norms.slow_devices))
     )
     counts = np.array([(origin, *_pieces_of_work(job, blame, origin)) for origin in hot], int).reshape(-1, 3)
     excesses = Excesses.of(job, blame.peer_excess, blame.transfers)
     return Observations(delays, np.isin(delays.node, unmatched.node), excesses, of_devices, WorkCounts(*counts.T))
+
+
+def _placed(job: MatchedJob, peer_excess: PeerExcess, delays: Delays, number: int) -> Delays:
+    """A delay's peer is the median one of those whose same work had the least excess."""
+    run, nodes, own = job.run, job.run.tables.nodes, job.run.tables.nodes.take(delays.node)
+    classes, wanted = np.unique(peer_excess.peer_class[delays.node], return_inverse=True)
+    rows = np.flatnonzero(np.isin(peer_excess.peer_class, classes[classes >= 0]))
+    ids, (block, blocks) = (
+        np.searchsorted(classes, peer_excess.peer_class[rows]),
+        group_ids(peer_excess.peer_class[rows], nodes.rank_step[rows]),
+    )
+    excess = sum_by(block, peer_excess.excess_ns[rows], blocks)[block].astype(np.int64)
+    took = sum_by(block, nodes.duration_ns[rows] + nodes.gap_ns[rows], blocks)[block]
+    usual = excess == min_by(ids, excess, len(classes))[ids]
+    rows, ids, took = rows[usual], ids[usual], took[usual]
+    nearest = argmin_by(ids, np.abs(took - median_by(ids, took, len(classes))[ids]), len(classes))
+    peer = gather(run.by_rank_step.rank_index[nodes.rank_step[rows]], nearest)[wanted]
+    return delays.replace(
+        slice=np.full(len(delays), number),
+        rank_step=run.steps.row[own.rank_step],
+        start_ns=own.start_ns - own.gap_ns,
+        end_ns=own.start_ns + own.duration_ns,
+        peer=np.where(peer == delays.origin, NONE, peer),
+    )
 
 
 def _pieces_of_work(job: MatchedJob, blame: Blame, origin: int) -> tuple[int, int]:

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from commscope.analysis.blame.critical_path import Cause, Delays
+from commscope.analysis.blame.excess_table import MOST_STEPS, ExcessTable, cost_of_origin, masked_excess
 from commscope.analysis.blame.observe import Norms, Observations, WorkCounts
-from commscope.analysis.blame.rules import MOST_STEPS, StepCosts, apply_rules, cost_of_origin, masked_excess
+from commscope.analysis.blame.significance import EXPLAINS, significant
 from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.metrics.basis import NOTABLE_SHARE, notable_steps
 from commscope.analysis.metrics.slow_steps import LEAST_COMPARABLE_STEPS, StepTimes
-from commscope.columnar.groupby import Array, argmin_by, distinct, group_ids, median_by, sum_by
+from commscope.columnar.groupby import Array, argmin_by, distinct, group_ids, lookup, max_by, median_by, sum_by
 from commscope.result.schema import Pattern, RuleName
 
-_NEARLY_ALL = 0.9  # of its pieces of work
+_NEARLY_ALL = 0.9  # of some pieces of work, or of some cost
 _ALIKE = 0.4  # of the worst culprit's cost
 _FEW_STEPS = 1 / 3  # delays in no more of the steps than this are one-offs
-_EXPLAINS_STEP = 0.25  # of a slow step's excess, for an origin to be named as its culprit
-_EXPLAINS_NEXT_STEP = 0.5  # more is asked where the delay was carried over from the step before
 _TWO_STALLS_SHARE = 0.8  # of all delay; if two stalls make up this much, the rest is no pattern
 _LEADING_SHARE = 0.5  # of all delay, for the worst origin to be the fixed one
 
@@ -28,7 +28,7 @@ class Named:
     delays: Delays  # the culprits' alone
     charged: Delays  # the same, but with all of a slow device's excess, on the path or masked by another's
     origins: list[int]  # worst first
-    rules: dict[int, RuleName]  # by origin: the one that named it
+    rules: dict[int, RuleName]  # by origin: how its excess shows
     step_origins: dict[int, tuple[int, int]]  # by step: an origin, and the step that its delay was attributed to
     pattern: Pattern
     inferred_steps: int  # in which a culprit was found behind unmatched collectives
@@ -36,12 +36,34 @@ class Named:
     def delays_of(self, origin: int) -> Delays:
         return self.charged.take(self.charged.origin == origin)
 
+    @property
+    def main_origins(self) -> list[int]:
+        """The worst, which have nearly all of the cost between them."""
+        ids = lookup((np.array(self.origins, np.int64),), (self.charged.origin,))
+        costs = sum_by(ids, self.charged.cost_ns, len(self.origins))
+        return self.origins[: np.count_nonzero(np.cumsum(costs) - costs < _NEARLY_ALL * costs.sum())]
+
+    def steps_of(self, delays: Delays) -> Array:
+        """Those that these delays are told for: where they cost much, or are why a step has its culprit."""
+        origins = set(distinct(delays.origin).tolist())
+        named = [step for origin, step in self.step_origins.values() if origin in origins]
+        own = np.intersect1d(np.array(named, int), delays.step_index)
+        return np.union1d(
+            notable_steps(sum_by(delays.step_index, delays.cost_ns, delays.step_index.max(initial=0) + 1)), own
+        )
+
 
 def name_culprits(run: RunTables, seen: Observations, norms: Norms) -> Named:
     delays, steps, slow_devices, ranks = seen.delays, norms.times, norms.slow_devices, len(run.ranks)
     count, often_slow = int(np.count_nonzero(steps.usual_ns)), seen.excesses.slow_in_most_steps(run, steps.usual_ns)
-    counted = apply_rules(delays, slow_devices, often_slow, steps)
-    is_kept, lasts = np.any([*counted.values()], axis=0), counted["slow_device"] | counted["most_steps"]
+    table, row = ExcessTable.of(delays.origin, delays.step_index, delays.cause, delays.cost_ns)
+    recurs = _recurring(table, slow_devices, often_slow, steps, ranks)
+    over_run, in_slow_step = significant(table, recurs, steps, run.on_cpu)
+    is_kept, lasts, is_device = (
+        (over_run | in_slow_step)[row],
+        (over_run & recurs)[row],
+        np.isin(delays.origin, slow_devices),
+    )
     kept = delays.take(is_kept)
     own_excess = masked_excess(seen.device_excess, kept)
     charged = Delays.concat(
@@ -50,20 +72,38 @@ def name_culprits(run: RunTables, seen: Observations, norms: Norms) -> Named:
     origins = list(dict.fromkeys(charged.origin[np.argsort(-cost_of_origin(charged), kind="stable")].tolist()))
     is_fixed = bool(origins) and origins[0] in np.union1d(delays.origin[lasts], own_excess.origin)
     pattern: Pattern = "fixed" if is_fixed else _pattern(delays.take(is_kept & ~lasts), count)
-    costs = cost_of_origin(charged)[charged.origin >= 0]
-    if sum(origin >= 0 for origin in origins) == ranks and costs.min() >= _ALIKE * costs.max():
-        pattern = "rotating"  # every rank has its turn
+    if _each_has_its_turn(charged.origin, cost_of_origin(charged), ranks):
+        pattern = "rotating"
     inferred = len(distinct(delays.step_index[is_kept & seen.is_inferred]))
     by_step = _step_origins(kept, np.union1d(slow_devices, often_slow), steps)
-    counted = {"unmatched_waits": is_kept & seen.is_inferred, **counted}
+    counted: dict[RuleName, Array] = {
+        "unmatched_waits": is_kept & seen.is_inferred,
+        "slow_device": lasts & is_device,
+        "most_steps": lasts & ~is_device,
+        "slow_step": in_slow_step[row],
+        "stall" if count < LEAST_COMPARABLE_STEPS else "adds_up": is_kept & ~lasts & ~in_slow_step[row],
+    }
     rules: dict[int, RuleName] = dict.fromkeys(origins, "masked")
     rules.update(_main_rules(delays, counted))
     rules.update((origin, "hot_expert") for origin in origins if _has_hot_experts(seen.hot_work, charged, origin))
     return Named(kept, charged, origins, rules, by_step, pattern, inferred)
 
 
+def _recurring(table: ExcessTable, slow_devices: Array, often_slow: Array, steps: StepTimes, ranks: int) -> Array:
+    """By row: whether its origin lasts. Where delays wander, some ranks are hit often by chance."""
+    is_device, is_often = (np.isin(table.origin, origins) for origins in (slow_devices, often_slow))
+    lasts: Array = is_device | is_often
+    wanders = table.cost_ns[~lasts & ~steps.slow[table.step_index]].sum() > table.cost_ns[lasts].sum()
+    return is_device if wanders or _each_has_its_turn(table.origin, table.total_by(table.origin), ranks) else lasts
+
+
+def _each_has_its_turn(origin: Array, cost_of_origin_ns: Array, ranks: int) -> bool:
+    costs = cost_of_origin_ns[origin >= 0]
+    return len(distinct(origin[origin >= 0])) == ranks and bool(costs.min() >= _ALIKE * costs.max())
+
+
 def _main_rules(delays: Delays, counted: dict[RuleName, Array]) -> dict[int, RuleName]:
-    """By origin, the rule that counted most of its cost; of several, the first."""
+    """By origin, the description that fits most of its cost; of several, the first."""
     origins, ids = np.unique(delays.origin, return_inverse=True)
     costs = np.array([sum_by(ids, delays.cost_ns * chosen, len(origins)) for chosen in counted.values()])
     named, names = costs.any(axis=0), list(counted)
@@ -73,17 +113,16 @@ def _main_rules(delays: Delays, counted: dict[RuleName, Array]) -> dict[int, Rul
 
 
 def _step_origins(delays: Delays, lasting: Array, steps: StepTimes) -> dict[int, tuple[int, int]]:
-    costs, step_count = StepCosts.of(delays.origin, delays.step_index, delays.cost_ns), len(steps.slow)
+    costs, step_count = ExcessTable.by_step(delays.origin, delays.step_index, delays.cost_ns), len(steps.slow)
     who, count = group_ids(costs.origin)
     # In a slow step, what an origin always costs explains nothing.
     always = np.isin(costs.origin, lasting) * median_by(who, costs.cost_ns, count)[who]
     telling = costs.cost_ns - always * steps.slow[costs.step_index]
     worst = argmin_by(costs.step_index, -telling, step_count)
     worst = worst[worst >= 0]
-    worst = worst[
-        ~steps.slow[costs.step_index[worst]]
-        | (telling[worst] >= _EXPLAINS_STEP * steps.excess_ns[costs.step_index[worst]])
-    ]
+    is_notable = costs.cost_ns >= NOTABLE_SHARE * max_by(who, costs.cost_ns, count)[who]
+    explains = telling >= EXPLAINS * steps.excess_ns[costs.step_index]
+    worst = worst[np.where(steps.slow[costs.step_index], explains, is_notable)[worst]]
     found = {int(costs.step_index[row]): (int(costs.origin[row]), int(costs.step_index[row])) for row in worst}
     for row in worst:
         # Ranks outside a step's last collective feel its delay only in the next step.
@@ -92,7 +131,7 @@ def _step_origins(delays: Delays, lasting: Array, steps: StepTimes) -> dict[int,
         if (
             step_index + 1 < step_count
             and steps.slow[step_index + 1]
-            and unfelt >= _EXPLAINS_NEXT_STEP * steps.excess_ns[step_index + 1]
+            and unfelt >= EXPLAINS * steps.excess_ns[step_index + 1]
         ):
             found.setdefault(step_index + 1, found[step_index])
     return found

@@ -25,6 +25,7 @@ from commscope.columnar.groupby import (
     scramble,
     sum_by,
 )
+from commscope.columnar.intervals import Axis
 from commscope.columnar.samples import Classes, Samples
 from commscope.model.step_markers import serving_phase
 from commscope.model.vocabulary import ALL_TO_ALL, RECV
@@ -43,6 +44,7 @@ class Transfers(Columns):
 
     usual_ns: Array  # the median of its peer class
     excess_ns: Array  # over that, where it is more than noise
+    beside_copy: Array  # it is slow, and a copy ran beside it, as none did beside those that were not
     has_siblings: Array  # its peer class includes other routes
     route: Array  # its group, or for a send its pair of ranks
     blamed: Array  # the one member that all slow routes through it have in common, or NONE
@@ -165,8 +167,26 @@ def compare_transfers(job: MatchedJob, classes: TransferClasses, run: UsualTrans
     noise = sigmas(int(run.lengths.samples.sum())) * (usual - low)
     margin = np.clip(noise, _LEAST_SHARE * usual, _MOST_SHARE * usual)
     excess = (took - usual) * ((took - usual > np.maximum(margin, _LEAST_NS)) & judged & classes.timed)
-    blamed = _common_member(job, classes.route, (excess > 0) & complete, usual)
-    return Transfers(usual, excess, run.has_siblings[rows], classes.route, blamed)
+    beside_copy = (excess > 0) & complete & _beside_copies(job, classes.peer_class.ids, excess > 0)
+    blamed = _common_member(job, classes.route, (excess > 0) & complete & ~beside_copy, usual)
+    return Transfers(usual, excess, beside_copy, run.has_siblings[rows], classes.route, blamed)
+
+
+def _beside_copies(job: MatchedJob, peer_class: Array, slow: Array) -> Array:
+    """By collective. A copy may share the transfer's link, so that comes before a fault of the link."""
+    run, nodes, comms = job.run, job.run.tables.nodes, job.run.tables.comms
+    copies = np.flatnonzero(nodes.copy_ns > _MOSTLY * nodes.duration_ns)
+    if not (len(copies) and slow.any()):
+        return np.zeros(len(slow), bool)
+    timeline, starts = run.tables.rank_steps.timeline[nodes.rank_step[copies]], nodes.start_ns[copies]
+    ends, took = starts + nodes.duration_ns[copies], job.collectives.transfer_ns[job.waits.collective]
+    axis = Axis.of(timeline, starts, ends, len(run.numbering.timelines))
+    spans = (axis.clip(comms.timeline, times) for times in (comms.end_ns - took, comms.end_ns))
+    beside = axis.cover(timeline, starts, ends).within(*spans) > _MOSTLY * took
+    beside = sum_by(job.waits.collective, beside, len(slow)) > 0
+    usual, usual_beside = (sum_by(peer_class, ~slow & own, len(slow))[peer_class] for own in (True, beside))
+    found: Array = beside & (usual_beside <= _MOSTLY * usual)
+    return found
 
 
 def _transfer_kinds(job: MatchedJob, lead: Array) -> Classes:

@@ -19,13 +19,14 @@ from commscope.result.schema import Culprit
 @dataclass(frozen=True, eq=False)
 class Case:
     culprit: Culprit  # without its place, its evidence and its saving
+    every_delay: Delays
     delays: Delays  # those of the slice in which it cost most, where it is looked into
     step_index: int | None
 
     @staticmethod
     def of(run: RunTables, named: Named, delays: Delays, step_index: int | None = None) -> Case:
         home = np.argmax(np.bincount(delays.slice, delays.cost_ns))
-        return Case(describe_origin(run, named, delays), delays.take(delays.slice == home), step_index)
+        return Case(describe_origin(run, named, delays), delays, delays.take(delays.slice == home), step_index)
 
     @property
     def slice(self) -> int:

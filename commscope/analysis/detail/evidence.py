@@ -1,4 +1,7 @@
-"""The detail stage: what a person can check of a culprit, from the events of a few ranks and steps."""
+"""The detail stage: what a person can check of a culprit, from the events of a few ranks and steps.
+
+Something is given as evidence only if it explains the cost: it took longer than on the peer by half of it or more.
+"""
 
 from __future__ import annotations
 
@@ -6,35 +9,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.analysis.blame.critical_path import Cause, Delays
-from commscope.analysis.blame.observe import Blame
-from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.blame.significance import EXPLAINS
 from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.metrics.basis import notable_steps
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.analysis.reduce.host.activity import launch_returned_ns
 from commscope.columnar.columns import Columns
-from commscope.columnar.groupby import NONE, Array, count_distinct_by, first_by, lookup, max_by, order_by, sum_by
+from commscope.columnar.groupby import NONE, Array, count_by, group_ids, lookup, max_by, order_by, sum_by
 from commscope.columnar.intervals import Cover, reach_before
 from commscope.model.events import Events, rows_touching
-from commscope.model.host_spans import without_addresses
-from commscope.model.vocabulary import ANNOTATION_RULE, COMM, COPY, HOST, OPS
-from commscope.result.phrases import in_group
-from commscope.result.schema import CauseName, Evidence
+from commscope.model.host_spans import GARBAGE_COLLECTION, without_addresses
+from commscope.model.vocabulary import ANNOTATION_RULE, COMM, COPY, HOST
+from commscope.result.schema import CauseName, Evidence, EvidenceKind
 from commscope.result.units import shorten
 
 Detail = Callable[[Array, Array, Array], Events]
 """Given timelines, and for each a start and an end: their events between those times, with only the DETAIL_COLUMNS."""
 
+MOST_ITEMS = 3  # as many as a reader will check
 _MOST_STEPS = 8  # bounds the events that are fetched for one culprit
-_MOST_ITEMS = 3  # as many as a reader will check
 _NAME_LENGTH = 200  # templated kernel names run to thousands of characters
-_MINOR_STEP = 0.1  # of the costliest step; a lesser one would dilute the evidence
-_MINOR_ITEM = 0.05  # likewise, of the largest excess
+_MINOR_ITEM = 0.05  # of the cost
 _LEAST_RATIO = 1.03  # of a time to its reference; the same kernels differ by less between healthy ranks
-_LEAST_SPAN_EXCESS = 0.25  # of a span's time; one that is about as long on the peer explains nothing
-_LEAST_RECALL = 0.2  # of the idling, that a span must cover
-_LEAST_PRECISION = 0.3  # of the span, that must be idling; a wrapper around the whole step has less
+_LEAST_PRECISION = 0.3  # of a span, that must be idling; a wrapper around the whole step has less
 _ANNOTATION_BONUS = 1.5  # the job's own name for a span says more than a call's
 
 
@@ -66,10 +66,20 @@ class EvidenceQuery:
     """Some steps of one rank, to be compared with as many that are usual."""
 
     cause: CauseName
+    cost_ns: int  # in those steps
+    steps: list[int | None]
     rank_steps: StepSpans
     references: StepSpans
     reference: str
     idling: Cover | None = None  # where the device's idling was attributed; by default, anywhere
+
+    def item(self, kind: EvidenceKind, name: str, took: int, usual: int) -> Evidence:
+        item = Evidence(kind=kind, name=shorten(name, _NAME_LENGTH), time_ns=int(took))
+        item = replace(item, steps=len(self.steps), step_numbers=sorted(self.steps, key=lambda step: step or 0))
+        return replace(item, reference_ns=int(usual), reference=self.reference) if len(self.references) else item
+
+    def is_explained_by(self, took: Array | int, usual: Array | int) -> Array:
+        return np.asarray((took - usual >= EXPLAINS * self.cost_ns) & (took > _LEAST_RATIO * usual))
 
 
 def fetch_events(detail: Detail, queries: Sequence[EvidenceQuery]) -> Events:
@@ -79,112 +89,88 @@ def fetch_events(detail: Detail, queries: Sequence[EvidenceQuery]) -> Events:
     return events.replace(name=events.name.compact().rename(without_addresses))
 
 
-def query_for(
-    job: MatchedJob, blame: Blame, times: StepTimes, delays: Delays, cause: CauseName
-) -> EvidenceQuery | None:
-    """A culprit's costliest steps, beside the same steps of the peer whose same work was nearest the median."""
-    run, nodes = job.run, job.run.tables.nodes
+def query_for(run: RunTables, times: StepTimes, delays: Delays, cause: CauseName) -> EvidenceQuery | None:
+    """A culprit's costliest steps, beside the same steps of a peer, or else beside its own typical ones."""
+    rank_index, step_index = run.by_rank_step.rank_index, run.by_rank_step.step_index
     own = delays.take((delays.cause == Cause[cause.upper()]) & (delays.collective < 0))
-    own = own.take(run.by_rank_step.step_index[nodes.rank_step[own.node]] >= 0)
+    own = own.take(step_index[own.rank_step] >= 0)
     if not len(own) or cause == "unknown":
         return None
-    cost = sum_by(nodes.rank_step[own.node], own.cost_ns, len(run.tables.rank_steps))
-    rank_steps = np.argsort(-cost, kind="stable")[
-        : min(_MOST_STEPS, np.count_nonzero(cost >= _MINOR_STEP * cost.max()))
-    ]
-    peers = np.flatnonzero(
-        blame.peer_excess.peer_class == blame.peer_excess.peer_class[own.node[np.argmax(own.cost_ns)]]
-    )
-    peers = peers[run.by_rank_step.rank_index[nodes.rank_step[peers]] != own.origin[0]]
-    excess = blame.peer_excess.excess_ns[peers]
-    peers = peers[excess <= excess.min(initial=np.inf)]
-    peers = peers[np.argsort(nodes.duration_ns[peers] + nodes.gap_ns[peers], kind="stable")]
-    peer = run.by_rank_step.rank_index[nodes.rank_step[peers[len(peers) // 2]]] if len(peers) else -1
-    step_indexes = run.by_rank_step.step_index[rank_steps]
-    references = lookup(
-        (run.by_rank_step.rank_index, run.by_rank_step.step_index), (np.full(len(step_indexes), peer), step_indexes)
-    )
-    if np.any(references >= 0):
-        rank_steps = rank_steps[references >= 0]
-    reference = f"rank {run.ranks[peer]}"
-    if not len(peers) and (typical := times.typical[step_indexes[0]]) >= 0:  # it was compared with its own usual steps
-        references = lookup(
-            (run.by_rank_step.rank_index, run.by_rank_step.step_index),
-            (run.by_rank_step.rank_index[rank_steps], times.typical[step_indexes]),
-        )
-        reference = f"step {run.step_number(typical)}" if len(rank_steps) == 1 else "a typical step"
-    starts = nodes.start_ns[own.node]
-    idling = Cover.of(starts - nodes.gap_ns[own.node], starts + nodes.duration_ns[own.node])
+    rows, ids = np.unique(own.rank_step, return_inverse=True)
+    cost = sum_by(ids, own.cost_ns, len(rows))
+    chosen = notable_steps(cost)
+    rows = rows[chosen[np.argsort(-cost[chosen], kind="stable")[:_MOST_STEPS]]]
+    peer, steps = own.peer[np.argmax(own.cost_ns)], step_index[rows]
+    wanted = (np.full(len(rows), peer), steps) if peer >= 0 else (rank_index[rows], times.typical[steps])
+    references = np.where(wanted[1] >= 0, lookup((rank_index, step_index), wanted), NONE)
+    references[references == rows] = NONE
+    rows = rows[references >= 0] if np.any(references >= 0) else rows
+    typical = f"step {run.step_number(wanted[1][0])}" if len(rows) == 1 and wanted[1][0] >= 0 else "a typical step"
     return EvidenceQuery(
-        cause, StepSpans.of(run, rank_steps), StepSpans.of(run, references[references >= 0]), reference, idling
+        cause,
+        int(own.cost_ns[np.isin(own.rank_step, rows)].sum()),
+        [*map(run.step_number, step_index[rows].tolist())],
+        StepSpans.of(run, rows),
+        StepSpans.of(run, references[references >= 0]),
+        f"rank {run.ranks[peer]}" if peer >= 0 else typical,
+        Cover.of(own.start_ns, own.end_ns),
     )
-
-
-def transfer_evidence(job: MatchedJob, blame: Blame, delays: Delays) -> list[Evidence]:
-    """The routes that took longest over the same transfers elsewhere."""
-    collective = delays.collective[delays.collective >= 0]
-    _, route = np.unique(blame.transfers.route[collective], return_inverse=True)
-    count = int(route.max(initial=-1)) + 1
-    took, usual = (
-        sum_by(route, ns[collective], count) for ns in (job.collectives.transfer_ns, blame.transfers.usual_ns)
-    )
-    steps = count_distinct_by(route, delays.step_index[delays.collective >= 0], count)
-    events = job.collectives.last[collective[first_by(route, count)]]
-    op, groups = job.run.tables.comms.op[events], job.groups[events]
-    return [
-        Evidence(
-            kind="transfer",
-            name=in_group(OPS[op[index]], groups.at(index)),
-            time_ns=int(took[index]),
-            reference_ns=int(usual[index]),
-            reference="the same transfers elsewhere",
-            steps=int(steps[index]),
-        )
-        for index in np.argsort(usual - took)[:_MOST_ITEMS].tolist()
-    ]
 
 
 def find_evidence(query: EvidenceQuery, fetched: Events) -> list[Evidence]:
-    """Only what took clearly longer than it does where it is compared."""
-    found = _longest(query, fetched)
-    return [item for item in found if item.time_ns > _LEAST_RATIO * (item.reference_ns or 0)]
-
-
-def _longest(query: EvidenceQuery, fetched: Events) -> list[Evidence]:
+    """The first item explains the cost. If nothing does, there is none."""
     own, usual = query.rank_steps.cut(fetched), query.references.cut(fetched)
-    if query.cause == "device":
-        return [_queued_work(query, own, usual)]
-    names = fetched.name.values
-    if query.cause == "host":
-        kinds, best = [HOST], _spans_over_idling(query, own)
-    else:
-        kinds, best = [COPY] if query.cause == "copy" else list(range(COMM)), None
-    took, reference = (
-        sum_by(events.name.codes, events.duration_ns * np.isin(events.kind, kinds), len(names))
+    return {"device": _queued_work, "host": _host_spans}.get(query.cause, _longer_work)(query, own, usual)
+
+
+def _by_name(events: Events, chosen: Array) -> tuple[Array, Array]:
+    """Their time and their number."""
+    codes, count = events.name.codes[chosen], len(events.name.values)
+    return sum_by(codes, events.duration_ns[chosen], count), count_by(codes, count)
+
+
+def _longer_work(query: EvidenceQuery, own: Events, usual: Events) -> list[Evidence]:
+    """Kernels or copies. Where the excess is spread over many, their sum comes first."""
+    kind: EvidenceKind = "copy" if query.cause == "copy" else "kernel"
+    (took, calls), (usual_ns, usual_calls) = (
+        _by_name(events, events.kind == COPY if query.cause == "copy" else events.kind < COMM)
         for events in (own, usual)
     )
-    excess = took - reference
-    if best is not None:
-        best = best[excess[best] > _LEAST_SPAN_EXCESS * took[best]]
-    else:
-        best = np.argsort(-excess, kind="stable")[
-            : np.count_nonzero((excess > 0) & (excess >= _MINOR_ITEM * excess.max(initial=0)))
-        ]
-    compared = len(query.references) > 0
-    return [
-        Evidence(
-            kind="host_span" if query.cause == "host" else "copy" if query.cause == "copy" else "kernel",
-            name=shorten(names[name], _NAME_LENGTH),
-            time_ns=int(took[name]),
-            reference_ns=int(reference[name]) if compared else None,
-            reference=query.reference if compared else None,
-            steps=len(query.rank_steps),
-        )
-        for name in best[:_MOST_ITEMS].tolist()
-    ]
+
+    def item(name: str, rows: Array | slice | int) -> Evidence:
+        found = query.item(kind, name, took[rows].sum(), usual_ns[rows].sum())
+        counts = {"calls": int(calls[rows].sum()), "reference_calls": int(usual_calls[rows].sum())}
+        return replace(found, **counts) if found.reference else found
+
+    longer = np.flatnonzero((took - usual_ns > _MINOR_ITEM * query.cost_ns) & (took > _LEAST_RATIO * usual_ns))
+    longer = longer[np.argsort((usual_ns - took)[longer], kind="stable")]
+    items = [item(own.name.values[name], name) for name in longer[:MOST_ITEMS].tolist()]
+    if not query.is_explained_by(took.sum(), usual_ns.sum()) and not query.is_explained_by(took, usual_ns).any():
+        return []
+    if query.is_explained_by(took[longer[:1]], usual_ns[longer[:1]]).any():
+        return items
+    return [item("all copies" if kind == "copy" else "all kernels", slice(None)), *items][:MOST_ITEMS]
 
 
-def _queued_work(query: EvidenceQuery, own: Events, usual: Events) -> Evidence:
+def is_more_work(query: EvidenceQuery, fetched: Events) -> bool:
+    """Whether its kernels take longer for being more, or larger, as opposed to the same ones being slower."""
+    if query.cause != "compute" or not len(query.references):
+        return False
+    own, usual = (spans.cut(fetched) for spans in (query.rank_steps, query.references))
+    both = Events.concat([own, usual])
+    is_own, is_kernel = (np.arange(len(both)) < len(own))[both.kind < COMM], both.kind < COMM
+    same, count = group_ids(both.name.codes[is_kernel], both.grid.codes[is_kernel])
+    (took, calls), (usual_ns, usual_calls) = (
+        (sum_by(same[rows], both.duration_ns[is_kernel][rows], count), count_by(same[rows], count))
+        for rows in (is_own, ~is_own)
+    )
+    # The kernels that both run show its pace, which would hold for all of its kernels.
+    shared = (calls > 0) & (usual_calls > 0)
+    pace = (usual_ns * calls / usual_calls.clip(min=1))[shared].sum() / max(took[shared].sum(), 1)
+    return bool(shared.any() and (1 - pace) * took.sum() < EXPLAINS * (took.sum() - usual_ns.sum()))
+
+
+def _queued_work(query: EvidenceQuery, own: Events, usual: Events) -> list[Evidence]:
     """How long the device stood idle with work launched, and the kernel that it kept waiting longest."""
 
     def waits(events: Events) -> tuple[Events, Array]:
@@ -193,31 +179,33 @@ def _queued_work(query: EvidenceQuery, own: Events, usual: Events) -> Evidence:
         free = np.maximum(reach_before(work.start_ns, work.end_ns), launch_returned_ns(work))
         return work, np.maximum(work.start_ns - free, 0) * (work.launch_ns != NONE)
 
-    work, waited = waits(own)
-    compared = len(query.references) > 0
-    return Evidence(
-        kind="queued",
-        name=shorten(str(work.name.at(np.argmax(waited))), _NAME_LENGTH),
-        time_ns=int(waited.sum()),
-        reference_ns=int(waits(usual)[1].sum()) if compared else None,
-        reference=query.reference if compared else None,
-        steps=len(query.rank_steps),
-    )
+    (work, waited), usual_ns = waits(own), int(waits(usual)[1].sum())
+    if not query.is_explained_by(int(waited.sum()), usual_ns):
+        return []
+    return [query.item("queued", str(work.name.at(np.argmax(waited))), waited.sum(), usual_ns)]
 
 
-def _spans_over_idling(query: EvidenceQuery, own: Events) -> Array:
-    """The names of the host spans that cover most of the idling and little else, best first."""
-    work = own.take(own.kind < HOST)
+def _can_hold_back(events: Events) -> Array:
+    """The host spans on threads that launch work, where those are known. Garbage collection stops every thread."""
+    launching = set(events.thread[events.kind < HOST].compact().values)
+    is_span = events.kind == HOST
+    on_them: Array = is_span & events.stream.test(launching.__contains__)
+    chosen: Array = is_span & (on_them | events.name.test(GARBAGE_COLLECTION.match) | (not on_them.any()))
+    return chosen
+
+
+def _host_spans(query: EvidenceQuery, own: Events, usual: Events) -> list[Evidence]:
+    """Those that cover the idling and little else, best first."""
+    work, chosen, count = own.take(own.kind < HOST), _can_hold_back(own), len(own.name.values)
     idle = Cover.of(query.rank_steps.start_ns, query.rank_steps.end_ns) - Cover.of(work.start_ns, work.end_ns)
     if query.idling is not None:
         idle -= idle - query.idling
-    spans, count = own.take(own.kind == HOST), len(own.name.values)
+    spans, took, usual_ns = own.take(chosen), _by_name(own, chosen)[0], _by_name(usual, _can_hold_back(usual))[0]
     covered = idle.within(spans.start_ns, spans.end_ns)
-    covers = sum_by(spans.name.codes, covered, count)
-    recall = np.minimum(covers / max(int((idle.ends - idle.starts).sum()), 1), 1)
+    covers = np.minimum(sum_by(spans.name.codes, covered, count), (idle.ends - idle.starts).sum())
     precision = covers / np.maximum(sum_by(spans.name.codes, spans.duration_ns * (covered > 0), count), 1)
     is_annotation = max_by(spans.name.codes, spans.rule.test(ANNOTATION_RULE.__eq__), count) > 0
-    score = recall * precision * np.where(is_annotation, _ANNOTATION_BONUS, 1)
-    score *= (recall >= _LEAST_RECALL) & (precision >= _LEAST_PRECISION)
-    best: Array = np.argsort(-score, kind="stable")[: np.count_nonzero(score)]
-    return best
+    score = covers * precision * np.where(is_annotation, _ANNOTATION_BONUS, 1) * (precision >= _LEAST_PRECISION)
+    score *= query.is_explained_by(covers, 0) & query.is_explained_by(took, usual_ns)
+    best = np.argsort(-score, kind="stable")[: min(np.count_nonzero(score), MOST_ITEMS)]
+    return [query.item("host_span", own.name.values[name], took[name], usual_ns[name]) for name in best.tolist()]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,15 +11,16 @@ from msgspec.structs import replace
 from commscope.analysis.blame.describe import common_ground, identified
 from commscope.analysis.blame.observe import Blame
 from commscope.analysis.detail.cases import Case
-from commscope.analysis.detail.evidence import Detail, fetch_events, find_evidence, query_for, transfer_evidence
+from commscope.analysis.detail.evidence import Detail, EvidenceQuery, fetch_events, find_evidence, is_more_work
 from commscope.analysis.detail.postmortem import Draft
+from commscope.analysis.detail.slow_transfers import slow_transfers, slowest_transfers
 from commscope.analysis.detail.timelines.draw import draw_timelines
 from commscope.analysis.detail.timelines.plan import Plan, plan_timelines
 from commscope.analysis.detail.wait_chain import describe_hop, wait_chain
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.columnar.groupby import Array
-from commscope.result.schema import Culprit, Postmortem
+from commscope.result.schema import Culprit, Evidence, Postmortem
 from commscope.result.timelines import Timelines
 
 MOST_CULPRITS = 16  # keeps the result small
@@ -31,16 +32,38 @@ class Answers:
     """Each slice gives those that lie in it."""
 
     culprits: dict[int, Culprit]  # by place among the inquiry's cases
+    evidence: dict[int, list[Evidence]]  # likewise
+    more_work: list[int]
+    transfers: list[tuple[int, Evidence]]
     postmortems: dict[int, Postmortem]  # by step, without their culprits
     shared: str | None
     timelines: Timelines | None
+
+    def culprit(self, place: int) -> Culprit:
+        """Cut back to what its evidence shows."""
+        culprit = self.culprits[place]
+        if place not in self.evidence:
+            return replace(culprit, evidence=slowest_transfers([item for at, item in self.transfers if at == place]))
+        culprit = replace(culprit, evidence=self.evidence[place])
+        if culprit.cause == "device" and not culprit.evidence:
+            return replace(culprit, cause="unknown")
+        return (
+            replace(culprit, rule="more_work") if place in self.more_work and culprit.rule != "hot_expert" else culprit
+        )
+
+
+def examined(culprits: Sequence[Case], drafts: Sequence[Draft]) -> list[Case]:
+    """The most telling first."""
+    in_steps = [draft.case for draft in drafts]
+    return [*filter(None, (*in_steps[:1], *culprits[:MOST_EXAMINED], *in_steps[1:]))]
 
 
 @dataclass(frozen=True)
 class Inquiry:
     culprits: Sequence[Case]
     drafts: Sequence[Draft]
-    origins: list[int]
+    origins: list[int]  # the main ones
+    queries: Mapping[Case, EvidenceQuery]  # of those that are examined
     times: StepTimes
     slice_of_step: Array
     detail: Detail
@@ -51,35 +74,32 @@ class Inquiry:
 
     @property
     def examined(self) -> list[Case]:
-        """The most telling first."""
-        in_steps = [draft.case for draft in self.drafts]
-        return [*filter(None, (*in_steps[:1], *self.culprits[:MOST_EXAMINED], *in_steps[1:]))]
+        return examined(self.culprits, self.drafts)
 
     def answer(self, joined: JoinedSlice, blame: Blame | None) -> Answers:
         job, is_here = joined.job, self.slice_of_step == joined.number
         drafts = {d.postmortem.step_index: d for d in self.drafts if is_here[d.postmortem.step_index]}
-        examined = [case for case in self.examined if case.slice == joined.number]
         chains = {step: _chain(joined, blame, draft) for step, draft in drafts.items()}
         draws = bool(is_here[self.drafts[0].postmortem.step_index]) if self.drafts else not joined.number
         delays = [case.delays for case in self.examined]
         plan = plan_timelines(job, joined.sites, self.times, is_here, chains, delays) if draws else Plan()
-        queries = {
-            case: query_for(job, blame, self.times, case.delays, case.culprit.cause) for case in examined if blame
-        }
-        asked = [*filter(None, (*queries.values(), *(draft.query for draft in drafts.values())))]
+        # The slice that draws fetches for all, since events are fetched by their times.
+        queries = {at: self.queries[case] for at, case in enumerate(self.cases) if draws and case in self.queries}
+        asked = [*queries.values(), *filter(None, (draft.query for draft in drafts.values()))]
         events = fetch_events(plan.along_with(self.detail), asked)
-
-        def described(case: Case) -> Culprit:
-            culprit = identified(job, case.culprit, case.delays)
-            if query := queries.get(case):
-                return replace(culprit, evidence=find_evidence(query, events))
-            return (
-                replace(culprit, evidence=transfer_evidence(job, blame, case.delays))
-                if blame and case in queries
-                else culprit
-            )
-
-        culprits = {at: described(case) for at, case in enumerate(self.cases) if case.slice == joined.number}
+        evidence = {at: find_evidence(query, events) for at, query in queries.items()}
+        more_work = [at for at, query in queries.items() if is_more_work(query, events)]
+        transfers = [
+            (at, item)
+            for at, case in enumerate(self.cases)
+            if blame and case in self.examined and case not in self.queries
+            for item in slow_transfers(job, blame, case.every_delay.take(case.every_delay.slice == joined.number))
+        ]
+        culprits = {
+            at: identified(job, case.culprit, case.delays)
+            for at, case in enumerate(self.cases)
+            if case.slice == joined.number
+        }
         postmortems = {
             step: replace(
                 draft.postmortem,
@@ -88,8 +108,11 @@ class Inquiry:
             )
             for step, draft in drafts.items()
         }
-        timelines = draw_timelines(job, joined.sites, plan, events, culprits.values()) if draws else None
-        return Answers(culprits, postmortems, common_ground(job, self.origins), timelines)
+        shown = [replace(self.cases[at].culprit, evidence=own) for at, own in evidence.items()]
+        timelines = draw_timelines(job, joined.sites, plan, events, shown) if draws else None
+        return Answers(
+            culprits, evidence, more_work, transfers, postmortems, common_ground(job, self.origins), timelines
+        )
 
 
 def _chain(joined: JoinedSlice, blame: Blame | None, draft: Draft) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from commscope.analysis.blame.select_culprits import Named
+from commscope.analysis.blame.significance import EXPLAINS
 from commscope.analysis.detail.cases import Case
 from commscope.analysis.detail.evidence import EvidenceQuery, StepSpans
 from commscope.analysis.join.run_tables import RunTables
@@ -17,6 +18,7 @@ from commscope.base.errors import CommscopeError
 from commscope.columnar.groupby import Array
 from commscope.model.vocabulary import BUCKETS
 from commscope.result.mean_step import own_figure
+from commscope.result.phase_names import CHECKPOINT
 from commscope.result.phrases import CLEARLY_MORE, cause_phrase, culprit_name, evidence_phrase, in_group, sentence
 from commscope.result.schema import CauseName, Excess, Postmortem, Step, StepTraffic
 from commscope.result.units import duration, number_list, percent
@@ -137,6 +139,8 @@ def _grown_ranks(
         return rows, None
     return rows, EvidenceQuery(
         cause,
+        int(growth[order[0]]),
+        [run.step_number(step_index)],
         StepSpans.of(run, own[order[:1]]),
         StepSpans.of(run, usual[order[:1]]),
         f"step {run.step_number(times.typical[step_index])}",
@@ -149,6 +153,7 @@ def _most_grown(rows: list[Excess]) -> Excess:
 
 def with_verdict(postmortem: Postmortem, ranks: int) -> Postmortem:
     name = "the run, which has no step markers," if postmortem.step is None else f"step {postmortem.step}"
+    name += ", which saves a checkpoint," * (postmortem.phase == CHECKPOINT)
     took, typical, culprit = (
         f"{name} took {duration(postmortem.duration_ns)}",
         postmortem.typical_ns,
@@ -168,6 +173,9 @@ def with_verdict(postmortem: Postmortem, ranks: int) -> Postmortem:
         if culprit.saving_ns:
             more = ", counting its smaller delays too" * (culprit.saving_ns > CLEARLY_MORE * culprit.cost_ns)
             parts.append(f"fixing that would save {duration(culprit.saving_ns)}{more}")
+        longest = max((hop.delay_ns - hop.before_step_ns for hop in postmortem.chain), default=0)
+        if culprit.cost_ns < EXPLAINS * longest:
+            parts.append(f"ranks wait up to {duration(longest)} in this step, so most of that has other causes")
     elif postmortem.slow:
         parts += _without_culprit(postmortem, ranks)
     return replace(postmortem, verdict=" ".join(map(sentence, parts)))

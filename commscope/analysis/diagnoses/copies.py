@@ -14,12 +14,10 @@ from commscope.result.mean_step import own_figure
 from commscope.result.phase_names import SERVING
 from commscope.result.schema import Copies, Phase, Prefill, Serving, ServingPhase, Step
 
-_SMALL_BYTES = 256 << 10  # below this, a copy's fixed cost of several microseconds outweighs its bytes
 _MANY_COPIES = 100  # fewer cannot cost much, however small
-_SLOW_GB_S = 2.0  # a tenth of what any recent PCIe link moves
 _LEAST_BUSY_SHARE = 2 / 3  # of a burst; with longer pauses, the host sets the pace
 _LEAST_BURST = 3  # copies; one pause shows no pace
-_MOSTLY = 0.5  # of the copies
+_MOSTLY = 0.5  # of the copies, or of their time
 
 
 def copy_rows(run: RunTables) -> list[Copies]:
@@ -28,7 +26,7 @@ def copy_rows(run: RunTables) -> list[Copies]:
     ids, count = group_ids(rank_index, totals.direction)
     main = argmin_by(ids, -totals.count, count)  # of several captures, the one that gives the median
     sized = min_by(ids, totals.bytes, count) >= 0
-    summed = ("count", "pinned", "pageable", "busy_ns", "burst_ns", "exposed_ns", "bytes")
+    summed = ("count", "pinned", "pageable", "busy_ns", "burst_ns", "exposed_ns", "bytes", "large_ns")
     columns = {name: sum_by(ids, getattr(totals, name), count) for name in summed}
     columns["bytes"] = np.where(sized, columns["bytes"], -1)
     columns["exposed_ns"] = np.where(run.by_timeline.has_exposure[totals.timeline[main]], columns["exposed_ns"], -1)
@@ -40,19 +38,22 @@ def copy_rows(run: RunTables) -> list[Copies]:
         row: dict[str, Any] = {name: None if value < 0 else value for name, value in zip(columns, values, strict=True)}
         row["direction"] = DIRECTIONS[direction] if 0 <= direction <= D2D else None
         row["busy_gb_s"], row["burst_gb_s"] = ratio(row["bytes"], row["busy_ns"]), ratio(row["bytes"], row["burst_ns"])
-        rows.append(Copies(rank=rank, limit=_limit(row) if row["direction"] in ("h2d", "d2h") else None, **row))
+        large_ns = row.pop("large_ns")
+        rows.append(
+            Copies(rank=rank, limit=_limit(row, large_ns) if row["direction"] in ("h2d", "d2h") else None, **row)
+        )
     return rows
 
 
-def _limit(row: dict[str, Any]) -> Any:
+def _limit(row: dict[str, Any], large_ns: int) -> Any:
     """A gap between the rate while busy and the rate over the burst points at the host, not the link."""
     size, count = row["bytes"], row["count"]
-    mostly_small = size is not None and count >= _MANY_COPIES and row["median_bytes"] < _SMALL_BYTES
-    if mostly_small and (size < count * _SMALL_BYTES or (row["busy_gb_s"] or 0) < _SLOW_GB_S):
+    is_large = large_ns > _MOSTLY * row["busy_ns"]  # small ones may be many, and yet a few large ones take the time
+    if size is not None and count >= _MANY_COPIES and not is_large:
         return "small_copies"
     if count >= _LEAST_BURST and row["busy_ns"] < _LEAST_BUSY_SHARE * row["burst_ns"]:
         return "submission"
-    if size is None or size < count * _SMALL_BYTES:
+    if size is None or not is_large:
         return None
     return "pageable" if row["pageable"] > _MOSTLY * count else "link"
 

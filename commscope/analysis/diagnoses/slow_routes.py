@@ -47,7 +47,7 @@ class Routes:
 
     @staticmethod
     def of(job: MatchedJob, transfers: Transfers) -> Routes:
-        rows = np.flatnonzero(transfers.has_siblings & job.collectives.complete)
+        rows = np.flatnonzero(transfers.has_siblings & job.collectives.complete & ~transfers.beside_copy)
         own, step_index = transfers.take(rows), job.run.by_comm.step_index[job.collectives.last[rows]]
         ids, count = group_ids(own.route, step_index)
         columns = (job.collectives.transfer_ns[rows], own.usual_ns, own.usual_ns * (own.excess_ns > 0), own.excess_ns)

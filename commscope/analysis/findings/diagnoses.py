@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 from commscope.analysis.diagnoses.copies import exposed_copies_ns
 from commscope.analysis.diagnoses.experts import HOT_LOAD, imbalance_cost_ns
+from commscope.analysis.findings import next_steps
+from commscope.analysis.findings.claim import Because, Claim
 from commscope.analysis.findings.stakes import WORTH_FLAGGING, WORTH_SAYING, Stakes, Views, matters_to_run
+from commscope.analysis.findings.stragglers import culprit_evidence
 from commscope.analysis.join.run_tables import ratio
-from commscope.analysis.whatif.scenarios import REFERENCE
+from commscope.analysis.whatif.scenarios import HIDE_COMM, REFERENCE
 from commscope.model.codes import FindingCode
-from commscope.result.phrases import NEXT_STEPS, ranks_phrase, sentence, with_share
-from commscope.result.schema import Copies, Finding
+from commscope.result.phrases import culprit_name, ranks_phrase, share_first, with_share
+from commscope.result.schema import Copies, FindingEvidence
 from commscope.result.units import bandwidth, plural, size
 
 _COPY_DIRECTIONS = {
@@ -26,7 +29,7 @@ _COPY_LIMITS = {
 }
 
 
-def slow_links(views: Views) -> Iterator[Finding]:
+def slow_links(views: Views) -> Iterator[Claim]:
     document, costs = views.totals.document, views.totals.costs
     slow = [
         path
@@ -35,52 +38,73 @@ def slow_links(views: Views) -> Iterator[Finding]:
     ]
     if slow:
         worst, more = slow[0], f", and {plural(len(slow) - 1, 'other route')} too" if slow[1:] else ""
-        message = (
-            f"{worst.name} ({ranks_phrase(worst.ranks)}) is {worst.factor:.1f} times slower than the same transfers"
-        )
         # The profiler's own figures for a link are of no step.
         by_step = next((own for path, own in costs.routes if path == worst), None)
         stakes = views.totals if by_step is None else views.of(by_step)
         cost = worst.cost_ns if by_step is None else float(stakes.basis.steps @ by_step)
-        message = f"{sentence(f'{message} elsewhere{more}')} Its transfers take {with_share(stakes.step, cost)} longer."
-        yield stakes.finding(FindingCode.SLOW_LINK, message, cost, NEXT_STEPS["network"], cost_ns=worst.cost_ns)
+        yield Claim(
+            FindingCode.SLOW_LINK,
+            stakes,
+            f"{worst.name} ({ranks_phrase(worst.ranks)}) is {worst.factor:.1f} times slower than the same transfers "
+            f"elsewhere{more}",
+            cost,
+            [FindingEvidence(name=f"extra time of transfers in {worst.name}", ns=worst.cost_ns)],
+            next_steps.check_links(stakes.marks),
+            remarks=[f"Its transfers take {with_share(stakes.step, cost)} longer."],
+            run_cost_ns=worst.cost_ns,
+        )
 
 
-def below_reference(stakes: Stakes) -> Iterator[Finding]:
+def below_reference(stakes: Stakes) -> Iterator[Claim]:
     gaps = stakes.costs.reference.gaps(stakes.basis) if stakes.costs.reference else []
     wide = [gap for gap in gaps if gap.reference_gb_s >= _WIDE_GAP * gap.busbw_gb_s]
     if not wide or not stakes.matters(wide[0].lost_ns, WORTH_FLAGGING):
         return
     worst, saving = wide[0], stakes.saving(REFERENCE)
-    message = (
-        f"{worst.op} runs at {bandwidth(worst.busbw_gb_s)}, where the benchmark gives "
-        f"{bandwidth(worst.reference_gb_s)} at the same sizes and ranks."
-    )
-    message += "".join(f" {gap.op} is slow too." for gap in wide[1:2])
+    remarks = [f"{gap.op} is slow too." for gap in wide[1:2]]
     if saving is not None:
         bound = "at most " * bool(stakes.costs.reference and stakes.costs.reference.caveat(stakes.costs.scenarios))
-        message += f" The benchmark's speed saves {bound + with_share(stakes.step, saving) if saving else 'nothing'}."
-    yield stakes.finding(
+        remarks.append(
+            f"The benchmark's speed saves {bound + with_share(stakes.step, saving) if saving else 'nothing'}."
+        )
+    yield Claim(
         FindingCode.BELOW_REFERENCE,
-        message,
+        stakes,
+        f"the {worst.op} calls run at {bandwidth(worst.busbw_gb_s)}, where the benchmark gives "
+        f"{bandwidth(worst.reference_gb_s)} at the same sizes and ranks",
         worst.lost_ns if saving is None else saving,
+        [stakes.shown(f"{gap.op} beyond the benchmark's time", gap.lost_ns) for gap in wide],
         "Rerun the benchmark on this job's own hosts and with its settings, to find the slow link.",
+        remarks=remarks,
+        saving_ns=saving,
     )
 
 
-def experts(stakes: Stakes) -> Iterator[Finding]:
+def experts(stakes: Stakes) -> Iterator[Claim]:
     experts, costs = stakes.document.experts, stakes.costs
     if experts and (experts.imbalance or 0) >= HOT_LOAD:
         basis = "what it receives in all-to-all" if experts.imbalance_basis == "split_sizes" else "its expert compute"
         where = (
             f"Hot: {ranks_phrase(experts.hot_ranks)}." if experts.hot_ranks else "The busiest rank changes over time."
         )
-        message = f"Load is uneven: by {basis}, the busiest rank has {experts.imbalance:.2f} times the mean. {where}"
-        hot = (stakes.cost_ns(own.delays) for own in costs.culprits if own.culprit.rule == "hot_expert")
-        cost = max([imbalance_cost_ns(costs.scenarios.by_site, costs.loads, stakes.basis) or 0, *hot])
-        message += f" The others wait {with_share(stakes.step, cost)} for that." if cost else ""
-        advice = "Rebalance the router, or replicate or move the hot experts."
-        yield stakes.finding(FindingCode.EXPERT_IMBALANCE, message, cost, advice)
+        hot = [own for own in costs.culprits if own.culprit.rule == "hot_expert"]
+        cost = imbalance_cost_ns(costs.scenarios.by_site, costs.loads, stakes.basis) or 0
+        cost = max([cost, *(stakes.cost_ns(own.delays) for own in hot)])
+        yield Claim(
+            FindingCode.EXPERT_IMBALANCE,
+            stakes,
+            f"load is uneven: by {basis}, the busiest rank has {experts.imbalance:.2f} times the mean",
+            cost,
+            [
+                *(item for own in hot[:1] for item in culprit_evidence(own.culprit)),
+                stakes.shown("waiting for the busiest rank", cost),
+            ],
+            next_steps.REBALANCE,
+            remarks=[where, f"The others wait {with_share(stakes.step, cost)} for that." if cost else ""],
+            headline=f"the others wait for the hot experts of {culprit_name(hot[0].culprit)}"
+            if hot
+            else "ranks wait for each other because their experts' load is uneven" * stakes.is_imbalance,
+        )
 
 
 def _stall_ns(row: Copies) -> int:
@@ -101,25 +125,38 @@ def copy_costs(stakes: Stakes) -> Iterator[tuple[str, Copies, int, int]]:
             yield direction, max(rows, key=_stall_ns), exposed, cost
 
 
-def copies(stakes: Stakes) -> Iterator[Finding]:
+def copies(stakes: Stakes) -> Iterator[Claim]:
     for direction, worst, exposed, cost in copy_costs(stakes):
         code, words = _COPY_DIRECTIONS[direction]
         why, advice = _COPY_LIMITS.get(worst.limit or "", ("", _COPY_LIMITS["link"][1]))
         rates = f" at {bandwidth(worst.busy_gb_s)} while busy and {bandwidth(worst.burst_gb_s)} over a burst"
-        message = sentence(
-            f"{words} copies are exposed for {with_share(stakes.step, exposed)}" + (f": {why}" if why else "")
-        )
-        message += f" In all, rank {worst.rank} moves {size(worst.bytes)}{rates}." if worst.bytes else ""
+        evidence = [FindingEvidence(name=f"{words} copies", rank=worst.rank, ns=worst.busy_ns)]
         if stakes.matters(exposed, WORTH_FLAGGING):
-            yield stakes.finding(code, message, exposed, advice)
+            yield Claim(
+                code,
+                stakes,
+                f"{words} copies are exposed for {with_share(stakes.step, exposed)}",
+                exposed,
+                evidence,
+                _COPY_LIMITS["link"][1],
+                because=[Because(why, bool(why), advice)],
+                remarks=[f"In all, rank {worst.rank} moves {size(worst.bytes)}{rates}." if worst.bytes else ""],
+                headline=f"copies are exposed for {share_first(stakes.step, stakes.step.exposed_copy_ns or 0)}",
+            )
         if worst.limit == "small_copies":
-            typical = size(worst.median_bytes)
-            message = f"Rank {worst.rank} makes {worst.count:,} {words} copies in all, of typically {typical}."
-            message += f" With the pauses to submit them, they cost {with_share(stakes.step, cost)}."
-            yield stakes.finding(FindingCode.SMALL_COPIES, message, cost, advice)
+            yield Claim(
+                FindingCode.SMALL_COPIES,
+                stakes,
+                f"rank {worst.rank} makes {worst.count:,} {words} copies in all, "
+                f"of typically {size(worst.median_bytes)}",
+                cost,
+                evidence,
+                advice,
+                remarks=[f"With the pauses to submit them, they cost {with_share(stakes.step, cost)}."],
+            )
 
 
-def small_collectives(stakes: Stakes) -> Iterator[Finding]:
+def small_collectives(stakes: Stakes) -> Iterator[Claim]:
     """The latency that they pay, in the proportion that their operation is exposed."""
     document = stakes.document
     exposed, whole = (
@@ -135,8 +172,13 @@ def small_collectives(stakes: Stakes) -> Iterator[Finding]:
             * (ratio(exposed.get(fit.op), whole.get(fit.op)) or 0)
         )
         if stakes.matters(cost, WORTH_SAYING):
-            message = (
-                f"{fit.too_small:,} {fit.op} calls in all are under {size(fit.half_rate_bytes)}, so are mostly latency."
+            yield Claim(
+                FindingCode.SMALL_COLLECTIVES,
+                stakes,
+                f"{fit.too_small:,} {fit.op} calls in all are under {size(fit.half_rate_bytes)}, so are mostly latency",
+                cost,
+                [stakes.shown(f"latency of small {fit.op} calls", cost)],
+                "Merge them into fewer, larger calls.",
+                saving_ns=(hidden := stakes.saving(HIDE_COMM)) and min(hidden, cost),
+                remarks=[f"That exposes about {with_share(stakes.step, cost)}."],
             )
-            message += f" That exposes about {with_share(stakes.step, cost)}."
-            yield stakes.finding(FindingCode.SMALL_COLLECTIVES, message, cost, "Merge them into fewer, larger calls.")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from commscope.analysis.diagnoses.topology import shares
+from commscope.analysis.findings import next_steps
+from commscope.analysis.findings.claim import Because, Claim
 from commscope.analysis.findings.stakes import WORTH_FLAGGING, WORTH_SAYING, Stakes
 from commscope.analysis.whatif.scenarios import HIDE_COMM
 from commscope.model.codes import FindingCode, NoteCode
@@ -12,35 +14,35 @@ from commscope.result.phrases import (
     NOTHING_TO_CHANGE,
     REASON_PHRASES,
     saving_phrase,
-    sentence,
     short_source,
     with_share,
 )
-from commscope.result.schema import Finding
 from commscope.result.site_families import Family, site_families, within_family
 from commscope.result.units import duration, percent
 
 _SAVES_LITTLE = 0.5  # of the exposed time; if hiding it saves less, the reader must be told why
-_RECORD_LAUNCHES = "Record the host's launches too (`commscope record`), to see why nothing runs beside it."
 _NEARLY_ALL = 0.98  # the rest would not show in three digits of a share
 
 
-def exposure_findings(stakes: Stakes) -> Iterator[Finding]:
+def exposure_claims(stakes: Stakes) -> Iterator[Claim]:
     document, step, flows = stakes.document, stakes.step, stakes.costs.scenarios.by_site
     explained, all_waits = stakes.delay_ns, step.exposed_wait_ns or 0
     slow_transfers = sum(
         stakes.cost_ns(own.delays)
         for own in stakes.costs.culprits
-        if own.culprit.cause in ("network", "unknown") and own.culprit.rule != "late_exit"
+        if (own.culprit.cause in ("network", "unknown") and own.culprit.rule != "late_exit")
+        or own.culprit.rule == "beside_copy"
     )
     piped = sum(axis.exposed_wait_ns or 0 for axis in shares(flows, flows.role, stakes.basis) if axis.name == "pp")
     bubbles = min(piped, all_waits - min(max(explained - slow_transfers, 0), all_waits))
     bubbles *= stakes.matters(bubbles, WORTH_SAYING)
     if bubbles:
-        yield stakes.finding(
+        yield Claim(
             FindingCode.PIPELINE_BUBBLE,
-            f"Pipeline stages wait for each other for {with_share(step, bubbles)}.",
+            stakes,
+            f"pipeline stages wait for each other for {with_share(step, bubbles)}",
             bubbles,
+            [stakes.shown("waiting in sends and receives between stages", piped)],
             "Use more micro-batches or an interleaved schedule, and balance the stages.",
         )
     waits = all_waits if explained > slow_transfers + len(stakes.costs.culprits) else bubbles
@@ -53,7 +55,7 @@ def exposure_findings(stakes: Stakes) -> Iterator[Finding]:
         yield _exposed(stakes, cost, apart, bool(waits))
 
 
-def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Finding:
+def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Claim:
     def own(family: Family) -> int:
         return min(family.total("exposed_comm_ns") - without_waits * family.total("exposed_wait_ns"), cost)
 
@@ -61,14 +63,24 @@ def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Find
     part = "all" if own(family) >= _NEARLY_ALL * cost else duration(own(family))
     where = family.label + (f" ({short_source(family.source)})" if family.source else "")
     text = f"communication is exposed for {with_share(stakes.step, cost)}, {part} of it in {where}"
-    text = sentence((f"apart from {apart}, {text}" if apart else text) + _why(family))
-    if site := family.outlier(without_waits):
-        text += f" Of these, {within_family(site)} stands out, with {duration(own(Family([site])))}."
-    return stakes.finding(
+    outlier, saving = family.outlier(without_waits), stakes.saving(HIDE_COMM)
+    share = family.total(f"{family.reason}_ns") / max(family.total("exposed_comm_ns"), 1)
+    record = f"{next_steps.record_launches(stakes.marks)}, to see why nothing runs beside it."
+    return Claim(
         FindingCode.EXPOSED_COMM,
-        text + _saving(stakes, cost),
+        stakes,
+        f"apart from {apart}, {text}" if apart else text,
         cost,
-        _RECORD_LAUNCHES if family.reason == "unknown" else NOTHING_TO_CHANGE,
+        [stakes.shown(family.label, own(family))],
+        record if family.reason == "unknown" else NOTHING_TO_CHANGE,
+        because=[Because(REASON_PHRASES[family.reason], share)] * (family.reason != "unknown"),
+        remarks=[
+            f"Of these, {within_family(outlier)} stands out, with {duration(own(Family([outlier])))}."
+            if outlier
+            else "",
+            _saving(stakes, cost),
+        ],
+        saving_ns=saving and min(saving, cost),
         sites=[site.label for site in family.sites],
     )
 
@@ -76,7 +88,7 @@ def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Find
 def _saving(stakes: Stakes, cost: int) -> str:
     if (saving := stakes.saving(HIDE_COMM)) is None:
         return ""
-    text = f" Hiding every transfer saves {saving_phrase(saving, stakes.costs.scenarios.caveat_of(HIDE_COMM))}"
+    text = f"Hiding every transfer saves {saving_phrase(saving, stakes.costs.scenarios.caveat_of(HIDE_COMM))}"
     transfers = (stakes.step.exposed_comm_ns or 0) - (stakes.step.exposed_wait_ns or 0)
     if saving < _SAVES_LITTLE * min(cost, transfers):
         return f"{text}, since {'the host sets the pace' if stakes.host_sets_pace(saving) else 'other waits remain'}."
@@ -88,17 +100,15 @@ def _saving(stakes: Stakes, cost: int) -> str:
     return f"{text}, {'including what the slow links cost' if slow_links else 'since waits for peers shrink too'}."
 
 
-def _why(family: Family) -> str:
-    return "" if family.reason == "unknown" else f": {REASON_PHRASES[family.reason]}"
-
-
-def overlap_findings(stakes: Stakes) -> Iterator[Finding]:
+def overlap_claims(stakes: Stakes) -> Iterator[Claim]:
     cost = stakes.step.overlap_cost
     if cost and stakes.matters(cost.lost_ns, WORTH_FLAGGING):
-        yield stakes.finding(
+        yield Claim(
             FindingCode.OVERLAP_COST,
-            f"Overlap costs {with_share(stakes.step, cost.lost_ns)}: kernels run "
-            f"{percent(cost.lost_ns / cost.alone_ns)} longer beside a collective than the same kernels alone.",
+            stakes,
+            f"overlap costs {with_share(stakes.step, cost.lost_ns)}: kernels run "
+            f"{percent(cost.lost_ns / cost.alone_ns)} longer beside a collective than the same kernels alone",
             cost.lost_ns,
-            "Leave the collectives less of the device, as NCCL_MAX_CTAS does, or move them to copy engines.",
+            [stakes.shown("kernels beside a collective", cost.alone_ns + cost.lost_ns)],
+            next_steps.spare_the_device(stakes.marks),
         )

@@ -1,45 +1,52 @@
-"""What the device waited for while it idled."""
+"""Why the devices idle: the host had not launched their work, or they did not run what it had."""
 
 from collections.abc import Iterator
 
+from commscope.analysis.findings import next_steps
+from commscope.analysis.findings.claim import Because, Claim
 from commscope.analysis.findings.diagnoses import copy_costs
 from commscope.analysis.findings.stakes import MUCH, WORTH_FLAGGING, Stakes
 from commscope.analysis.findings.stragglers import excess_ns, unexplained
 from commscope.analysis.whatif.scenarios import FASTER_HOST
-from commscope.model.codes import FindingCode, NoteCode
-from commscope.model.notes import find_note
-from commscope.result.phrases import NEXT_STEPS, span_phrase, with_share
-from commscope.result.schema import Finding, WhyIdle
+from commscope.model.codes import FindingCode
+from commscope.result.phrases import share_first, span_phrase, with_share
+from commscope.result.schema import WhyIdle
 from commscope.result.units import duration, plural
 
 _MOSTLY = 0.5  # of the time that the device waited for its host
 _MOST_NAMED = 3  # spans; more would not fit the screen
 
 
-def idle_findings(stakes: Stakes) -> Iterator[Finding]:
+def idle_claims(stakes: Stakes) -> Iterator[Claim]:
     """Only where much is left beside the stalls that other findings account for."""
-    document, step, why = stakes.document, stakes.step, stakes.step.why_idle
+    step, why, culprits = stakes.step, stakes.step.why_idle, stakes.costs.culprits
     if why is None:
         return
-    culprits, stalls = stakes.costs.culprits, _other_stalls_ns(stakes)
+    stalls, has_queue = _other_stalls_ns(stakes), not stakes.costs.scenarios.run.on_cpu
     if stakes.matters(why.host_ns - stalls, MUCH):
         yield _late_host(stakes, why)
-    has_queue = not find_note(document.notes, NoteCode.CPU_RUN)
     if has_queue and stakes.matters(why.queued_ns, MUCH) and all(own.culprit.cause != "device" for own in culprits):
-        yield stakes.finding(
+        yield Claim(
             FindingCode.QUEUED_WORK,
-            f"The device is idle for {with_share(step, why.queued_ns)} although its next work has been launched. "
-            "The host is not late: another process has the device, or the trace lacks the work that ran then.",
+            stakes,
+            f"the device is idle for {with_share(step, why.queued_ns)} although its next work has been launched",
             why.queued_ns,
-            NEXT_STEPS["device"],
+            [stakes.shown("idle time after the launch", why.queued_ns)],
+            next_steps.check_sharing(stakes.marks),
+            remarks=[
+                "The trace does not show why: another process may have the device, or work may be missing from it."
+            ],
+            headline=f"the device is idle with work queued for {share_first(step, why.queued_ns)}",
         )
     if stakes.matters(why.unknown_ns - max(stalls - why.host_ns, 0), MUCH):
-        yield stakes.finding(
+        yield Claim(
             FindingCode.IDLE,
-            f"The device is idle for {with_share(step, why.unknown_ns)}. "
-            "Why is unknown: its next work has no launch event.",
+            stakes,
+            f"the device is idle for {with_share(step, why.unknown_ns)}",
             why.unknown_ns,
-            "Record the host's launches too, as `commscope record` does.",
+            [stakes.shown("idle time before work with no launch event", why.unknown_ns)],
+            f"{next_steps.record_launches(stakes.marks)}.",
+            remarks=["Why is unknown: its next work has no launch event."],
         )
 
 
@@ -51,25 +58,37 @@ def _other_stalls_ns(stakes: Stakes) -> float:
     return float(max(slow + copying - (stakes.step.exposed_copy_ns or 0), 0) + hosts / len(stakes.document.ranks))
 
 
-def _late_host(stakes: Stakes, why: WhyIdle) -> Finding:
-    stalled = why.stall_ns > _MOSTLY * why.host_ns
+def _late_host(stakes: Stakes, why: WhyIdle) -> Claim:
+    stalled, named = why.stall_ns > _MOSTLY * why.host_ns, why.causes[:_MOST_NAMED]
     count, ns = (why.stalls, why.stall_ns) if stalled else (why.gaps - why.stalls, why.host_ns - why.stall_ns)
     noun = "stall" if stalled else "launch gap"
     gaps = plural(round(count), noun) if count >= 1 else f"occasional {noun}s"
-    message = f"The device waits for its host for {with_share(stakes.step, why.host_ns)}, mostly in {gaps} of about "
-    message += f"{duration(ns / max(count, 1e-9))}."
-    if named := why.causes[:_MOST_NAMED]:
-        spans = (f"{span_phrase(span, span is named[0])} for {duration(span.idle_ns)}" for span in named)
-        message += f" The host is then in {', '.join(spans)}."
-    elif not why.spans:
-        message += " No host span shows what it does then."
-    if faster := stakes.saving(FASTER_HOST):
-        message += f" A host twice as fast saves {duration(faster)}."
-    if any(span.kind == "python" for span in why.spans):
-        message += " Recording Python stacks slows the host, so check without them."
-    advice = (
-        "Take that work out of the step, or move it to another thread or process."
-        if stalled
-        else "Launch fewer, larger kernels: use CUDA graphs, torch.compile or fused operators."
+    spans = ", ".join(f"{span_phrase(span, span is named[0])} for {duration(span.idle_ns)}" for span in named)
+    in_spans = Because(
+        f"the host is then in {spans}",
+        sum(span.idle_ns for span in named) / why.host_ns,
+        "Take that work out of the step, or move it to another thread or process." if stalled else None,
+        [stakes.shown(span.name, span.idle_ns) for span in named],
     )
-    return stakes.finding(FindingCode.IDLE, message, why.host_ns, advice)
+    faster = stakes.saving(FASTER_HOST)
+    # `record` samples the functions of any long step. Only full stacks hold built-ins and modules too.
+    has_stacks = any(
+        span.kind == "python" and span.name.startswith(("<built-in ", "nn.Module: ")) for span in why.spans
+    )
+    return Claim(
+        FindingCode.IDLE,
+        stakes,
+        f"the device waits for its host for {with_share(stakes.step, why.host_ns)}, "
+        f"mostly in {gaps} of about {duration(ns / max(count, 1e-9))}",
+        why.host_ns,
+        [stakes.shown("idle time before the launch", why.host_ns)],
+        "Find what the host does in those stalls, with annotations or a sampling profiler."
+        if stalled
+        else next_steps.launch_less(stakes.marks),
+        because=[in_spans],
+        remarks=[
+            f"A host twice as fast saves {duration(faster)}." if faster else "",
+            "Recording Python stacks slows the host, so check without them." * has_stacks,
+        ],
+        headline=f"the device waits for its host for {share_first(stakes.step, why.host_ns)}",
+    )

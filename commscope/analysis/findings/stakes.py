@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
+from commscope.analysis.advice.traits import marks_of
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.diagnoses.experts import Loads
 from commscope.analysis.diagnoses.reference import Comparison
@@ -13,9 +14,8 @@ from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.whatif.savings import Savings
 from commscope.analysis.whatif.scenarios import CULPRITS, FASTER_HOST, Scenarios
 from commscope.columnar.groupby import Array, sum_by
-from commscope.model.codes import FindingCode
 from commscope.result.phase_names import SERVING
-from commscope.result.schema import Culprit, Document, Finding, Phase, SlowPath
+from commscope.result.schema import Culprit, Document, FindingEvidence, Phase, SlowPath
 
 # Shares of a step below which a thing is not worth one.
 WORTH_FLAGGING = 0.01  # a fault
@@ -68,10 +68,14 @@ class Stakes:
             return False
         return self.leads or self.step.phase in SERVING or matters_to_run(self.document, self.total_ns(ns), share)
 
-    def finding(self, code: FindingCode, message: str, ns: float, next_step: str, **more: Any) -> Finding:
-        in_step = round(ns) if self.step.duration_ns else None
-        fields = {"cost_ns": self.total_ns(ns), "step_cost_ns": in_step, "phase": self.step.phase, **more}
-        return Finding(code=code.value, message=message, next_step=next_step, **fields)
+    @cached_property
+    def marks(self) -> frozenset[str]:
+        return marks_of(self.costs.scenarios.run)
+
+    def shown(self, name: str, ns: float, rank: int | None = None) -> FindingEvidence:
+        """From its time a step."""
+        steps = [row.step for row in self.document.steps if row.phase == self.step.phase and row.weight]
+        return FindingEvidence(name=name, rank=rank, steps=steps * bool(self.step.unit), ns=self.total_ns(ns))
 
     def saving(self, key: Hashable) -> int | None:
         return self.costs.savings.ns(key, self.basis)
@@ -106,7 +110,9 @@ class Stakes:
             return False
         if stragglers.pattern == "rotating":
             return True
-        fixed = self.joint_saving_ns or (worst and worst.saving_ns) or 0
+        # Many ranks do not fail at once, so of many only the worst few count as faults.
+        few = [own.saving_ns for own in stragglers.culprits if own.saving_ns is not None]
+        fixed = (len(few) == len(stragglers.culprits) and self.joint_saving_ns) or sum(few)
         return matters_to_run(self.document, loss, _UNEVEN) and fixed < SLIVER * loss
 
 

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from commscope.analysis.blame.describe import STAGE
 from commscope.analysis.diagnoses.experts import HOT_LOAD
+from commscope.analysis.findings.claim import Claim
 from commscope.analysis.findings.stakes import BALANCED, Blamed, Stakes, Views
 from commscope.analysis.metrics.basis import notable_steps
 from commscope.analysis.whatif.scenarios import CULPRITS
 from commscope.columnar.groupby import Array
-from commscope.model.codes import FindingCode
+from commscope.model.codes import FindingCode, NoteCode
+from commscope.model.notes import find_note
 from commscope.result.phrases import (
     CLEARLY_MORE,
-    NEXT_STEPS,
     cause_phrase,
     culprit_name,
     ranks_phrase,
@@ -21,7 +23,7 @@ from commscope.result.phrases import (
     steps_phrase,
     with_share,
 )
-from commscope.result.schema import Document, Finding, Postmortem
+from commscope.result.schema import Culprit, Document, Evidence, FindingEvidence, Postmortem
 from commscope.result.units import duration, number_list
 
 _MOST_STRAGGLERS = 3  # more would crowd out the other findings
@@ -29,79 +31,132 @@ _MOST_STRAGGLERS = 3  # more would crowd out the other findings
 _ABOUT_AS_MUCH = 0.5  # a saving under this share of a cost needs explaining
 
 
-def culprits(views: Views) -> Iterator[Finding]:
+def culprits(views: Views) -> Iterator[Claim]:
     """Culprits that take turns, or that have a host or a stage in common, are one problem and one finding."""
     document, costs = views.totals.document, views.totals.costs
-    stragglers, named = document.stragglers, costs.scenarios.named
-    culprits = [own for own in costs.culprits if own.culprit.rule != "hot_expert"]
+    stragglers, culprits = document.stragglers, [own for own in costs.culprits if own.culprit.rule != "hot_expert"]
     if views.totals.is_imbalance:
         if culprits or not (document.experts and (document.experts.imbalance or 0) >= HOT_LOAD):
             yield _imbalance(views)
-        return
-    if not (named and culprits) or (stragglers.pattern != "rotating" and not stragglers.shared):
-        yield from (_straggler(views.of(costs.by_step(own.delays)), own) for own in culprits[:_MOST_STRAGGLERS])
-        return
-    stakes, worst = views.of(costs.by_step(named.delays)), culprits[0].culprit
-    ranks = [own.culprit.rank for own in culprits if own.culprit.rank is not None]
-    who = (ranks_phrase(ranks) if ranks else "several routes") + (
-        f", which share {stragglers.shared}," if stragglers.shared else ""
-    )
-    verb = "take turns holding up the others, for" if stragglers.pattern == "rotating" else "cost"
-    message = sentence(f"{who} {verb} {_cost_phrase(stakes, stakes.delay_ns, costs.by_step(named.delays))}")
-    message += " " + sentence(f"the worst is {culprit_name(worst)}: {cause_phrase(worst)}")
-    message += f" Fixing them all saves {duration(saving)}." if (saving := stakes.saving(CULPRITS)) else ""
-    is_heavy = worst.cause == "compute" and "host" not in (stragglers.shared or "")
-    advice = "Give that pipeline stage fewer layers." if is_heavy else NEXT_STEPS[worst.cause]
-    yield stakes.finding(FindingCode.STRAGGLER, message, stakes.delay_ns, advice, cost_ns=views.totals.delay_ns)
+    elif culprits and (stragglers.pattern == "rotating" or stragglers.shared):
+        yield _together(views, culprits[0].culprit)
+    else:
+        yield from (_straggler(views, own) for own in culprits[:_MOST_STRAGGLERS])
 
 
-def _cost_phrase(stakes: Stakes, ns: int, by_step: Array) -> str:
+def _shown(items: list[Evidence], rank: int | None) -> list[FindingEvidence]:
+    return [FindingEvidence(name=item.name, rank=rank, steps=item.step_numbers, ns=item.time_ns) for item in items]
+
+
+def culprit_evidence(culprit: Culprit) -> list[FindingEvidence]:
+    """With nothing to explain it, the others' wait still shows that it is late."""
+    late = FindingEvidence(name="time that others waited", rank=culprit.rank, steps=culprit.steps, ns=culprit.cost_ns)
+    return _shown(culprit.evidence, culprit.rank) or [late]
+
+
+def _cost_phrase(stakes: Stakes, ns: int, steps: Array) -> str:
     """A fault of a few steps is told by what it cost in them, and a lasting one by what it costs a step."""
-    run, steps = stakes.costs.scenarios.run, notable_steps(by_step[:-1])
+    run = stakes.costs.scenarios.run
     if stakes.step.duration_ns:
         own = np.flatnonzero(stakes.basis.steps)
         hit = int(np.count_nonzero(np.isin(own, steps)))
-        return with_share(stakes.step, ns) + f", mostly in {hit:,} of {len(own):,} steps" * (
-            hit < len(own) and bool(stakes.step.unit)
-        )
-    return (
-        duration(ns)
-        + ", once," * (len(steps) == 1 < run.step_count)
-        + steps_phrase([*map(run.step_number, steps.tolist())], run.step_count)
+        mostly = f", mostly in {hit:,} of {len(own):,} steps" * (hit < len(own) and bool(stakes.step.unit))
+        return with_share(stakes.step, ns) + mostly
+    once = ", once," * (len(steps) == 1 < run.step_count)
+    return duration(ns) + once + steps_phrase([*map(run.step_number, steps.tolist())], run.step_count)
+
+
+def _together(views: Views, worst: Culprit) -> Claim:
+    stragglers, costs = views.totals.document.stragglers, views.totals.costs
+    named, takes_turns = costs.scenarios.named, stragglers.pattern == "rotating"
+    assert named
+    stakes = views.of(costs.by_step(named.delays))
+    ranks = [int(costs.scenarios.run.ranks[origin]) for origin in named.main_origins if origin >= 0]
+    who = ranks_phrase(ranks) if ranks else "several routes"
+    who += f", which share {stragglers.shared}," if stragglers.shared else ""
+    cost, saving = _cost_phrase(stakes, stakes.delay_ns, named.steps_of(named.delays)), stakes.saving(CULPRITS)
+    late = f"the ranks of one pipeline stage ({number_list(ranks, 4)})" if stragglers.shared == STAGE else who
+    return Claim(
+        FindingCode.STRAGGLER,
+        stakes,
+        f"{who} {'take turns holding up the others, for' if takes_turns else 'cost'} {cost}",
+        stakes.delay_ns,
+        culprit_evidence(worst),
+        worst.next_step,
+        remarks=[
+            sentence(f"the worst is {culprit_name(worst)}: {cause_phrase(worst)}"),
+            "" if saving is None else f"Fixing them all saves {saving_phrase(saving, worst.caveat)}.",
+        ],
+        saving_ns=saving,
+        headline="a different rank is late from step to step" if takes_turns else f"{late} hold up the others",
+        run_cost_ns=views.totals.delay_ns,
     )
 
 
-def _imbalance(views: Views) -> Finding:
+def _imbalance(views: Views) -> Claim:
     costs, stragglers = views.totals.costs, views.totals.document.stragglers
-    named, replayed = costs.scenarios.named, bool(stragglers.imbalance_ns)
+    named, replayed, run = costs.scenarios.named, bool(stragglers.imbalance_ns), costs.scenarios.run
     assert named
     by_step = costs.savings.by_change[BALANCED] if replayed else costs.by_step(named.delays)
-    stakes = views.of(by_step)
+    stakes, remarks = views.of(by_step), []
     cost = (stakes.saving(BALANCED) or 0) if replayed else stakes.delay_ns
-    message = (
-        f"Load imbalance costs {_cost_phrase(stakes, cost, by_step)}: "
-        "compute varies over many ranks, which wait for the busiest."
-    )
     for worst in costs.culprits[:1]:
         if (saving := stakes.saving(worst.key)) is not None:
             fixed = saving_phrase(saving, worst.culprit.caveat)
-            message += f" No one rank is at fault: fixing the worst, {culprit_name(worst.culprit)}, saves {fixed}."
-    return stakes.finding(
+            remarks.append(f"No one rank is at fault: fixing the worst, {culprit_name(worst.culprit)}, saves {fixed}.")
+    even = "give the ranks equal work in each step: pack or sort sequences by length, or balance the tokens"
+    return Claim(
         FindingCode.STRAGGLER if stragglers.culprits else FindingCode.IMBALANCE,
-        message,
+        stakes,
+        f"load imbalance costs {_cost_phrase(stakes, cost, notable_steps(by_step[:-1]))}: "
+        "compute time varies between the ranks, which wait for the slowest",
         cost,
-        "Give the ranks equal work in each step: pack or sort sequences by length, or balance the tokens.",
+        [stakes.shown("compute beyond the mean rank's", cost)],
+        sentence(f"give each rank cores of its own, and {even}" if run.on_cpu else even),
+        remarks=remarks,
+        saving_ns=cost if replayed else None,
+        headline="ranks wait for each other because their compute time is uneven",
     )
 
 
-def _straggler(stakes: Stakes, blamed: Blamed) -> Finding:
-    culprit, cost = blamed.culprit, stakes.cost_ns(blamed.delays)
-    costs = _cost_phrase(stakes, cost, stakes.costs.by_step(blamed.delays))
-    message = sentence(f"{culprit_name(culprit)} costs {costs}: {cause_phrase(culprit)}")
-    if (saving := stakes.saving(blamed.key)) is not None:
-        message += f" Fixing it saves {saving_phrase(saving, culprit.caveat)}{_why_unlike(stakes, cost, saving)}."
-    next_step = NEXT_STEPS["network" if culprit.rule == "late_exit" else culprit.cause]
-    return stakes.finding(FindingCode.STRAGGLER, message, cost, next_step, cost_ns=culprit.cost_ns)
+def _straggler(views: Views, blamed: Blamed) -> Claim:
+    stakes, culprit, named = (
+        views.of(views.totals.costs.by_step(blamed.delays)),
+        blamed.culprit,
+        views.totals.costs.scenarios.named,
+    )
+    assert named
+    cost, saving = stakes.cost_ns(blamed.delays), stakes.saving(blamed.key)
+    fix = (
+        ""
+        if saving is None
+        else f"Fixing it saves {saving_phrase(saving, culprit.caveat)}{_why_unlike(stakes, cost, saving)}."
+    )
+    return Claim(
+        FindingCode.STRAGGLER,
+        stakes,
+        f"{culprit_name(culprit)} costs {_cost_phrase(stakes, cost, named.steps_of(blamed.delays))}: "
+        f"{cause_phrase(culprit)}",
+        cost,
+        culprit_evidence(culprit),
+        culprit.next_step,
+        remarks=[fix],
+        saving_ns=saving,
+        headline=_holds_up(stakes, culprit),
+        run_cost_ns=culprit.cost_ns,
+    )
+
+
+def _holds_up(stakes: Stakes, culprit: Culprit) -> str:
+    document, name = stakes.document, culprit_name(culprit)
+    when = "" if stakes.step.duration_ns else steps_phrase(culprit.steps, len(document.steps))
+    if culprit.rule == "beside_copy":
+        return f"a copy slows the transfers of {name}{when}"
+    if culprit.rank is None and culprit.cause == "unknown":
+        return f"the waits{when} lead to {name.rstrip(',')}"
+    if find_note(document.notes, NoteCode.UNEXPLAINED_IDLING):
+        return f"the waits{when} lead to {name}, which sits idle"
+    return f"{name} holds up the others{when}"
 
 
 def _why_unlike(stakes: Stakes, cost_ns: int, saving_ns: int) -> str:
@@ -125,11 +180,16 @@ def excess_ns(postmortem: Postmortem) -> int:
     return postmortem.duration_ns - (postmortem.typical_ns or 0)
 
 
-def slow_steps(totals: Stakes) -> Iterator[Finding]:
+def slow_steps(totals: Stakes) -> Iterator[Claim]:
     if slow := unexplained(totals.document):
         cost, others = sum(map(excess_ns, slow)), [own.step for own in slow[1:] if own.step is not None]
-        message = slow[0].verdict + (
-            f" With step {number_list(others)}, slow steps cost {duration(cost)}." if others else ""
+        yield Claim(
+            FindingCode.SLOW_STEP,
+            totals,
+            slow[0].verdict.removesuffix("."),
+            cost,
+            [FindingEvidence(name="time beyond a typical step", steps=[own.step], ns=excess_ns(own)) for own in slow],
+            f"Run `commscope explain --step {slow[0].step}`.",
+            remarks=[f"With step {number_list(others)}, slow steps cost {duration(cost)}."] * bool(others),
+            phase=slow[0].phase,
         )
-        advice = f"Run `commscope explain --step {slow[0].step}`."
-        yield totals.finding(FindingCode.SLOW_STEP, message, cost, advice, phase=slow[0].phase)

@@ -1,42 +1,50 @@
 """The one sentence that leads: how much, where, and who holds up the others."""
 
-from commscope.analysis.findings.stakes import MUCH, SLIVER, Stakes
-from commscope.model.codes import NoteCode
+from collections.abc import Sequence
+
+from commscope.analysis.findings.claim import Claim
+from commscope.analysis.findings.stakes import MUCH, SLIVER, Stakes, matters_to_run
+from commscope.model.codes import FindingCode, NoteCode
 from commscope.model.notes import find_note
-from commscope.result.phrases import culprit_name, per, ranks_phrase, sentence, share_first, steps_phrase
+from commscope.result.phrases import per, sentence, share_first
 from commscope.result.schema import Document
 from commscope.result.units import duration
 
-
-def verdict(stakes: Stakes) -> str:
-    """Where copies or the host cost more than communication, they come first."""
-    if stakes.document.hang:
-        return stakes.document.hang.message
-    if find_note(stakes.document.notes, NoteCode.UNKNOWN_ERROR):
-        return f"The logs hold an error that commscope cannot explain, so the job may have failed. {_figures(stakes)}"
-    return _figures(stakes)
+_WORTH_A_NAME = 0.02  # of the run, that fixing the culprits must save for the verdict to name them
+_WAITS = (FindingCode.STRAGGLER, FindingCode.IMBALANCE, FindingCode.EXPERT_IMBALANCE)
 
 
-def _figures(stakes: Stakes) -> str:
-    document, summary = stakes.document, stakes.document.summary
-    if summary.exposed_fraction is None:
-        if find_note(document.notes, NoteCode.MISSING_KERNELS):
-            return "Exposed communication is unknown: most of the device's work was not recorded."
-        if (note := find_note(document.notes, NoteCode.VENDOR_TOTALS)) and note.severity == "warning":
-            return "Exposed communication is unknown: the events and the profiler's own totals differ widely."
-        lacking = "compute" if summary.comm_ns else "device"
-        return f"Exposed communication is unknown: the input has no {lacking} timings."
-    return " ".join(filter(None, (_larger_cost(stakes), _communication(stakes), _outside(document), _doubt(document))))
+def verdict(stakes: Stakes, claims: Sequence[Claim]) -> tuple[str, list[Claim]]:
+    """With the claims that it names. Where copies or the host cost more than communication, they come first."""
+    document = stakes.document
+    if document.hang:
+        return document.hang.message, []
+    failed = "The logs hold an error that commscope cannot explain, so the job may have failed."
+    parts = [failed * bool(find_note(document.notes, NoteCode.UNKNOWN_ERROR))]
+    if document.summary.exposed_fraction is None:
+        return " ".join([*filter(None, parts), f"Exposed communication is unknown: {_why_unknown(document)}."]), []
+    larger, late = _larger_cost(stakes, claims), _who_is_late(stakes, claims)
+    parts += [sentence(larger.headline or "") if larger else "", _communication(stakes, late)]
+    return " ".join(filter(None, (*parts, _outside(document), _doubt(document)))), [*filter(None, (larger, late))]
 
 
-def _communication(stakes: Stakes) -> str:
+def _why_unknown(document: Document) -> str:
+    if find_note(document.notes, NoteCode.MISSING_KERNELS):
+        return "most of the device's work was not recorded"
+    if (note := find_note(document.notes, NoteCode.VENDOR_TOTALS)) and note.severity == "warning":
+        return "the events and the profiler's own totals differ widely"
+    return f"the input has no {'compute' if document.summary.comm_ns else 'device'} timings"
+
+
+def _communication(stakes: Stakes, late: Claim | None) -> str:
     document, step = stakes.document, stakes.step
     if not document.summary.comm_ns:
         if find_note(document.notes, NoteCode.NO_COMM_KERNELS):
             return "No kernel was recognised as communication, although the host called collectives."
         fused = f" outside fused kernels, which take {duration(step.fused_ns)}{per(step)}" if step.fused_ns else ""
         return f"There is no communication in {'this trace' if len(document.ranks) == 1 else 'these traces'}{fused}."
-    return sentence(f"communication is exposed for {share_first(step, step.exposed_comm_ns or 0)}{_who(stakes)}")
+    who = f", and {late.headline}" if late else ""
+    return sentence(f"communication is exposed for {share_first(step, step.exposed_comm_ns or 0)}{who}")
 
 
 def _outside(document: Document) -> str:
@@ -45,36 +53,20 @@ def _outside(document: Document) -> str:
     return "Most of the capture lies outside the steps." * (outside > in_steps > 0)
 
 
-def _who(stakes: Stakes) -> str:
-    document, stragglers = stakes.document, stakes.document.stragglers
-    if stakes.is_imbalance:
-        return ", and ranks wait for each other because their work is uneven"
-    if stragglers.pattern == "rotating":
-        return ", and a different rank is late from step to step"
-    if not stragglers.culprits:
-        return ""
-    worst, steps = stragglers.culprits[0], sum(bool(s.step is not None and s.duration_ns) for s in document.steps)
-    when = steps_phrase(worst.steps, steps) if stragglers.pattern == "one_off" else ""
-    if worst.rank is None and worst.cause == "unknown":
-        return f", and the waits{when} lead to {culprit_name(worst).rstrip(',')}"
-    if find_note(document.notes, NoteCode.UNEXPLAINED_IDLING):
-        return f", and the waits{when} lead to {culprit_name(worst)}, which sits idle"
-    if worst.rule == "hot_expert":
-        return f", and the others wait for the hot experts of {culprit_name(worst)}"
-    ranks = [culprit.rank for culprit in stragglers.culprits if culprit.rank is not None]
-    if stragglers.shared or (ranks[1:] and (worst.saving_ns or 0) < SLIVER * (stakes.joint_saving_ns or 0)):
-        return f", and {ranks_phrase(ranks)} hold up the others"
-    return f", and {culprit_name(worst)} holds up the others{when}"
+def _who_is_late(stakes: Stakes, claims: Sequence[Claim]) -> Claim | None:
+    """One of several culprits is not named if fixing it alone would leave most of their loss."""
+    late = next((claim for claim in claims if claim.code in _WAITS and claim.headline), None)
+    if late is None or not matters_to_run(stakes.document, late.gain_ns, _WORTH_A_NAME):
+        return None
+    return late if late.gain_ns >= SLIVER * (stakes.joint_saving_ns or 0) else None
 
 
-def _larger_cost(stakes: Stakes) -> str:
-    step, idle = stakes.step, stakes.step.why_idle
-    cost, words = max(
-        (step.exposed_copy_ns or 0, "Copies are exposed for {}."),
-        (idle.host_ns if idle else 0, "The device waits for its host for {}."),
-        (idle.queued_ns if idle else 0, "The device is idle with work queued for {}."),
-    )
-    return words.format(share_first(step, cost)) * (stakes.matters(cost, MUCH) and cost > (step.exposed_comm_ns or 0))
+def _larger_cost(stakes: Stakes, claims: Sequence[Claim]) -> Claim | None:
+    """Of the leading phase's idling and copies."""
+    own = [claim for claim in claims if claim.stakes is stakes and claim.headline and claim.code not in _WAITS]
+    larger = max(own, key=lambda claim: claim.cost_ns, default=None)
+    is_larger = larger and stakes.matters(larger.cost_ns, MUCH) and larger.cost_ns > (stakes.step.exposed_comm_ns or 0)
+    return larger if is_larger else None
 
 
 def _doubt(document: Document) -> str:

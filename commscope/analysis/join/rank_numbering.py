@@ -12,7 +12,7 @@ import numpy as np
 from commscope.analysis.join.sources.captures import captures_of_rank, without_asides, without_merged_copies
 from commscope.analysis.join.sources.entries import Entry
 from commscope.analysis.join.sources.entries import Window as Window
-from commscope.analysis.join.sources.several_jobs import find_jobs
+from commscope.analysis.join.sources.several_jobs import find_jobs, groups_between
 from commscope.base.errors import CommscopeError
 from commscope.columnar.groupby import max_by, min_by
 from commscope.model.codes import NoteCode
@@ -71,19 +71,19 @@ def number_ranks(
     entries = _entries(headers, labels, windows)
     entries = without_merged_copies(without_asides(entries, notes), notes)
     left_out = {source for source, header in enumerate(headers) if header.timelines} - {e.source for e in entries}
-    jobs = _separate_jobs(entries, notes)
+    jobs, between = _separate_jobs(entries, notes)
     timelines: list[Timeline] = []
     places = [[-1] * len(header.timelines) for header in headers]
     for rank, own in sorted(_by_rank(entries, notes).items()):
         for capture, entry in enumerate(captures_of_rank(own, notes) if len(own) > 1 else own):
             places[entry.source][entry.index] = len(timelines)
             old = entry.timeline
-            job = jobs[entry.source][0] if entry.source in jobs and not old.job else old.job
+            job = jobs[entry.source][0] if entry.source in jobs and not (old.job or between) else old.job
             timelines.append(Timeline(rank, capture, old.host, old.device, old.coverage, job=job))
     headers = [
         Header(header.format, ())
         if source in left_out
-        else _in_job(header, *jobs[source])
+        else _in_job(header, *jobs[source], between)
         if source in jobs
         else header
         for source, header in enumerate(headers)
@@ -103,6 +103,9 @@ def number_ranks(
         message = f"The traces state different world sizes ({number_list(worlds)}), so they may be of different runs."
         notes.append(noted(NoteCode.MIXED_RUNS, message))
     groups, renames = _groups(headers)
+    groups |= between
+    for source, (job, _) in jobs.items():
+        renames[source] |= {group_in_job(name, job): name for name in between}
     return RankNumbering(
         timelines,
         places,
@@ -128,24 +131,26 @@ def _entries(headers: Sequence[Header], labels: Sequence[str], windows: Sequence
     return entries
 
 
-def _separate_jobs(entries: list[Entry], notes: list[Note]) -> dict[int, tuple[str, range]]:
-    """Gives each job ranks of its own. Returns each source's job and those ranks, or nothing if there is one job."""
+def _separate_jobs(entries: list[Entry], notes: list[Note]) -> tuple[dict[int, tuple[str, range]], dict[str, Group]]:
+    """Gives each job ranks of its own. Returns each source's job and those ranks, and the groups between jobs."""
     jobs = find_jobs([entry for entry in entries if entry.rank is not None and entry.header.logs is None])
     if len(jobs) == 1:
-        return {}
+        return {}, {}
     ranks, first = {}, 0
     for job, own in jobs.items():
         size = max(max(entry.header.world_size or 0, (entry.rank or 0) + 1) for entry in own)
         for entry in own:
             entry.rank = first + (entry.rank or 0)
         ranks[job], first = range(first, first + size), first + size
-    notes.append(jobs_note(ranks))
-    return {entry.source: (job, ranks[job]) for job, own in jobs.items() for entry in own}
+    between = groups_between(jobs, ranks)
+    notes.append(jobs_note(ranks, are_replicas=bool(between)))
+    return {entry.source: (job, ranks[job]) for job, own in jobs.items() for entry in own}, between
 
 
-def _in_job(header: Header, job: str, ranks: range) -> Header:
+def _in_job(header: Header, job: str, ranks: range, between: dict[str, Group]) -> Header:
+    groups = groups_of_job([group for group in header.groups if group.name not in between], job, ranks)
     links = [dataclasses.replace(k, source=k.source + ranks.start, target=k.target + ranks.start) for k in header.links]
-    return dataclasses.replace(header, groups=groups_of_job(header.groups, job, ranks), links=links)
+    return dataclasses.replace(header, groups=groups, links=links)
 
 
 def _by_rank(entries: list[Entry], notes: list[Note]) -> dict[int, list[Entry]]:

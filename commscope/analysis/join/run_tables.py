@@ -100,6 +100,10 @@ class RunTables:
         return distinct(np.array([timeline.rank for timeline in self.numbering.timelines], np.int64))
 
     @cached_property
+    def on_cpu(self) -> bool:
+        return bool(np.any(self.tables.rank_steps.host_record == HostRecord.INLINE))
+
+    @cached_property
     def by_timeline(self) -> ByTimeline:
         timelines, table = self.numbering.timelines, self.tables.rank_steps
         stepped, opens, closes = (

@@ -10,13 +10,13 @@ from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.groupby import Array
 from commscope.result.mean_step import Weights
 
-_NOTABLE_SHARE = 0.1  # of the worst step
+NOTABLE_SHARE = 0.1  # of the worst step
 _LASTING = 0.5  # of the steps
 
 
 def notable_steps(by_step: Array) -> Array:
     """Those that hold enough of some cost to be listed for it."""
-    return np.flatnonzero((by_step > 0) & (by_step >= _NOTABLE_SHARE * by_step.max(initial=0)))
+    return np.flatnonzero((by_step > 0) & (by_step >= NOTABLE_SHARE * by_step.max(initial=0)))
 
 
 @dataclass(frozen=True)

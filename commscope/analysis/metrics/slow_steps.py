@@ -114,6 +114,8 @@ def time_steps(run: RunTables, waits: StepWaits) -> StepTimes:
     duration = (sum_by(step_index, rank_steps.window_ns[counted], run.step_count) + ranks // 2) // np.maximum(ranks, 1)
     phases = 2 * Labels.of(str(serving_phase(name or "")) for name in run.step_markers.tolist()).codes
     phases += steps_doing(run, Doing.EVALUATION)
+    jobs = Labels.of(timeline.job for timeline in run.numbering.timelines).codes[rank_steps.timeline]
+    phases = group_ids(phases, max_by(run.by_rank_step.step_index + 1, jobs, run.step_count + 1)[1:])[0]
     design = _designs(run, waits, phases, duration)
     peer_class, count = group_ids(np.where(duration > 0, phases, -1 - np.arange(run.step_count)), design)
     usual = np.arange(run.step_count) < (_level_shift(duration) if count == 1 else run.step_count)

@@ -21,7 +21,16 @@ from commscope.analysis.reduce.host.why_idle import explain_idling
 from commscope.analysis.reduce.overlap_cost import overlap_costs
 from commscope.analysis.reduce.rank_steps import cut_rank_steps
 from commscope.analysis.reduce.slicing import join_bytes
-from commscope.analysis.reduce.tables import OUTSIDE, CommPlaces, CopyTotals, HostRecord, OpTotals, RankSteps, Reduction
+from commscope.analysis.reduce.tables import (
+    OUTSIDE,
+    SMALL_COPY_BYTES,
+    CommPlaces,
+    CopyTotals,
+    HostRecord,
+    OpTotals,
+    RankSteps,
+    Reduction,
+)
 from commscope.analysis.reduce.unknown_kernels import unknown_kernels
 from commscope.columnar.groupby import (
     NONE,
@@ -175,7 +184,7 @@ def _op_totals(work: Work, buckets: Buckets, chosen: Array) -> OpTotals:
 
 
 def _copy_totals(work: Work, buckets: Buckets, chosen: Array, rank_step: Array) -> CopyTotals:
-    parts = [CopyTotals(*np.zeros((11, 0), np.int64))]
+    parts = [CopyTotals(*np.zeros((12, 0), np.int64))]
     count = len(work.axis.begins)
     for direction in distinct(work.events.direction[chosen]).tolist():
         rows = np.flatnonzero(chosen & (work.events.direction == direction))
@@ -189,6 +198,7 @@ def _copy_totals(work: Work, buckets: Buckets, chosen: Array, rank_step: Array) 
             bytes=np.where(sized, sum_by(timeline, size, count), NONE),
             median_bytes=np.where(sized, median_by(timeline, size, count), NONE),
             max_bytes=np.where(sized, max_by(timeline, size, count), NONE),
+            large_ns=sum_by(timeline, copies.duration_ns * (size >= SMALL_COPY_BYTES), count),
             pinned=sum_by(timeline, copies.memory.test("pinned".__eq__), count),
             pageable=sum_by(timeline, copies.memory.test("pageable".__eq__), count),
             busy_ns=_per_timeline(work, cover),

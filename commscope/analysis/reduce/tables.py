@@ -254,6 +254,9 @@ class OpTotals(Columns):
     exposed_ns: Array
 
 
+SMALL_COPY_BYTES = 256 << 10  # below this, a copy's fixed cost of several microseconds outweighs its bytes
+
+
 @dataclass(frozen=True)
 class CopyTotals(Columns):
     timeline: Array
@@ -262,6 +265,7 @@ class CopyTotals(Columns):
     bytes: Array  # NONE if any copy's size is unknown
     median_bytes: Array
     max_bytes: Array
+    large_ns: Array  # the time of those that are not small
     pinned: Array
     pageable: Array
     busy_ns: Array

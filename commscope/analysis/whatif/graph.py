@@ -27,6 +27,7 @@ from commscope.columnar.groupby import (
     min_by,
     order_by,
     run_starts,
+    sum_by,
 )
 
 _MOST_DEPTH = 4000  # a timeline with more nodes is replayed in independent parts, side by side
@@ -172,29 +173,17 @@ def _host_edges(run: RunTables, part: Array, queued_ns: Array) -> tuple[Edges, H
     return Edges(vertex, source, slack[order]), HostOrder(vertex, ran.astype(np.float32), anchor)
 
 
-@dataclass(frozen=True)
-class HostBound:
-    """No change on the device saves more than the host waited for it, and the device's lag after the last launch."""
+def host_slack_ns(run: RunTables) -> Array:
+    """By timeline: how much sooner it could end with its host as it is. That adds up over slices.
 
-    waited_ns: float
-    lags_ns: list[float]  # at the end of each slice
-
-    @property
-    def ns(self) -> float:
-        return self.waited_ns + self.lags_ns[-1]
-
-
-def host_bound(run: RunTables) -> HostBound:
+    It is the time that the host waited for the device, and the device's lag after the capture's last launch.
+    """
     nodes, waits, rank_steps = run.tables.nodes, run.tables.host_waits, run.tables.rank_steps
-    known = run.by_rank_step.has_exposure
-    if not len(nodes) or not np.isin(rank_steps.host_record[known], (HostRecord.CALLS, HostRecord.LAUNCHES)).all():
-        return HostBound(np.inf, [0])
     timeline, count = rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines)
     rows = np.flatnonzero(nodes.host_ns != NONE)
     last = gather(rows, argmin_by(timeline[rows], -nodes.host_ns[rows], count))
-    launch = (nodes.start_ns - nodes.gap_ns - nodes.lead_ns)[last]
-    lag = (max_by(timeline, nodes.start_ns + nodes.duration_ns, count) - launch)[
-        run.by_timeline.has_exposure & (last >= 0)
-    ]
-    waited, ranks = waits.waited_ns[waits.kind != WaitKind.LOADER], max(run.exposed_ranks, 1)
-    return HostBound(float(waited.sum(dtype=float)) / ranks, [float(lag.sum(dtype=float)) / ranks])
+    launch = gather(nodes.start_ns - nodes.gap_ns - nodes.lead_ns, last)
+    lag = np.where(last >= 0, max_by(timeline, nodes.start_ns + nodes.duration_ns, count).clip(min=launch) - launch, 0)
+    waited = sum_by(timeline[waits.next_node], waits.waited_ns * (waits.kind != WaitKind.LOADER), count)
+    has_host = np.isin(rank_steps.host_record, (HostRecord.CALLS, HostRecord.LAUNCHES))
+    return np.where(count_by(rank_steps.timeline[~has_host], count) > 0, np.inf, waited + lag * run.by_timeline.closes)

@@ -14,7 +14,8 @@ from itertools import pairwise
 import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables
-from commscope.analysis.whatif.graph import Edges, ReplayGraph
+from commscope.analysis.reduce.tables import WaitKind
+from commscope.analysis.whatif.graph import Edges, ReplayGraph, host_slack_ns
 from commscope.analysis.whatif.step_ends import StepEnds
 from commscope.analysis.whatif.topological_rounds import schedule
 from commscope.columnar.columns import Columns
@@ -79,11 +80,20 @@ class Leads(Columns):
 
 
 @dataclass(frozen=True)
+class HostLimits(Columns):
+    """No change ends a timeline sooner than its host can launch the work."""
+
+    timeline: Array
+    ns: Array  # (rows, changes): the most that it gains
+
+
+@dataclass(frozen=True)
 class Replayed:
     """It adds up over slices."""
 
     by_step: SavedByStep
     leads: Leads
+    limits: HostLimits
     cuts: int  # none if every capture was replayed in one piece
 
 
@@ -121,6 +131,10 @@ class Replay:
         first = first_by(run.tables.rank_steps.timeline[nodes.rank_step], len(run.numbering.timelines))
         opened = np.flatnonzero((first >= 0) & run.by_timeline.opens)
         self._opened, self._timelines = opened[np.argsort(place[first[opened]])], len(first)
+        waits, timeline = run.tables.host_waits, run.tables.rank_steps.timeline[nodes.rank_step]
+        self._host_timeline = np.append(timeline, timeline[waits.next_node])[graph.host_order.vertex]
+        self._loader_waits = timeline[waits.next_node], waits.waited_ns * (waits.kind == WaitKind.LOADER)
+        self._host_slack = host_slack_ns(run)
         self._first, self._ends, self._has_batches = (
             place[first[self._opened]],
             StepEnds.of(run, graph),
@@ -140,9 +154,11 @@ class Replay:
         together, (step, steps) = max(_MOST_CELLS // max(len(self._order), 1), 1), group_ids(ends.step_index)
         parts = np.arange(len(ends.timeline) if has_loader and self._is_cut else 0)
         by_step, (saved, ceiling) = np.zeros((steps, len(changes))), np.full((2, len(parts), len(changes)), np.inf)
+        limits = np.zeros((self._timelines, len(changes)))
         for columns in (wanted[index : index + together] for index in range(0, len(wanted), together)):
             made = [make() for column in columns if (make := changes[column])]
             stacked, inside = self._stacked_changes(made), [change.inside[ends.nodes] for change in made]
+            limits[:, columns] = np.column_stack([*map(self._host_limit_ns, made)])
             del made
             shifts, starts = self._shifts(*stacked)
             ahead = self._shifts(*stacked, np.inf)[0] if len(parts) and self._has_batches else None
@@ -156,8 +172,17 @@ class Replay:
             ends.timeline[parts], ends.step_index[ends.last[parts]], saved[:, column_of], ceiling[:, column_of]
         )
         return Replayed(
-            SavedByStep(ends.step_index[first_by(step, steps)], by_step[:, column_of]), leads, int(self._is_cut)
+            SavedByStep(ends.step_index[first_by(step, steps)], by_step[:, column_of]),
+            leads,
+            HostLimits(np.arange(self._timelines), limits[:, column_of]),
+            int(self._is_cut),
         )
+
+    def _host_limit_ns(self, change: Change) -> Array:
+        timeline, waited = self._loader_waits
+        freed = np.bincount(timeline, waited * change.freed[self.vertices - len(waited) :], self._timelines)
+        limit: Array = self._host_slack + freed - np.bincount(self._host_timeline, change.host_longer, self._timelines)
+        return limit
 
     def _stacked_changes(self, made: Sequence[Change]) -> tuple[Array, Array, Array, Array | None, Array | None]:
         longer, later = (self._stacked([getattr(c, key) for c in made]) for key in ("longer", "later"))

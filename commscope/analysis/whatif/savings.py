@@ -10,9 +10,9 @@ import numpy as np
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.whatif.changes import Recipe
-from commscope.analysis.whatif.graph import HostBound
-from commscope.analysis.whatif.replay import Replayed, SavedByStep
-from commscope.columnar.groupby import Array
+from commscope.analysis.whatif.replay import HostLimits, Replayed, SavedByStep
+from commscope.columnar.columns import Labels
+from commscope.columnar.groupby import Array, group_ids
 from commscope.options.scenarios import Scenario
 
 
@@ -25,18 +25,17 @@ class Savings:
     within: Mapping[Hashable, Hashable] = field(default_factory=dict)  # a wider change, which holds this one
 
     @staticmethod
-    def of(run: RunTables, recipes: Mapping[Hashable, Recipe], replayed: Replayed | None, bound: HostBound) -> Savings:
+    def of(run: RunTables, recipes: Mapping[Hashable, Recipe], replayed: Replayed | None, in_lockstep: bool) -> Savings:
         if replayed is None:
             return Savings({})
         rows = SavedByStep.concat([replayed.by_step, replayed.leads.lost()])
         saved = np.zeros((run.step_count + 1, len(recipes) + 1))
         np.add.at(saved, rows.step_index, rows.ns)
         by_change = dict(zip(recipes, saved.T[1:] - saved[:, 0], strict=True))
-        # Parts that are replayed apart would each spend the host's lead anew.
-        most = bound.ns * run.exposed_ranks if replayed.cuts else np.inf
-        for key, own in by_change.items():
-            if isinstance(key, Scenario) and key.changes_transfers and own.sum() > most:
-                own *= most / own.sum()
+        if replayed.cuts:  # parts that are replayed apart would each spend the hosts' lead anew
+            limits = _most_ns(run, replayed.limits, in_lockstep)[1:].clip(min=0)
+            for own, most in zip(by_change.values(), limits, strict=True):
+                own *= most / own.sum() if own.sum() > most else 1
         return Savings(
             by_change, -saved[:, 0], {key: own.within for key, own in recipes.items() if own.within in recipes}
         )
@@ -50,3 +49,16 @@ class Savings:
             # The wider change may use up the host's lead before these steps. In a longer run this one would too.
             saving = min(saving, self.ns(self.within[key], basis) or 0)
         return saving if isinstance(key, Scenario) and key.factor < 1 else max(saving, 0)
+
+
+def _most_ns(run: RunTables, limits: HostLimits, in_lockstep: bool) -> Array:
+    """By change, summed over ranks. Ranks that wait for each other gain no more than the one whose host gains least."""
+    timelines, own = run.numbering.timelines, run.by_timeline
+    most = np.zeros((len(timelines), limits.ns.shape[1]))
+    np.add.at(most, limits.timeline, limits.ns)
+    most, jobs = most[own.has_exposure], Labels.of(each.job for each in timelines).codes[own.has_exposure]
+    ids, count = group_ids(jobs, own.capture[own.has_exposure]) if in_lockstep else (np.arange(len(most)), len(most))
+    least = np.full((count, most.shape[1]), np.inf)
+    np.minimum.at(least, ids, most)
+    total: Array = least[ids].sum(axis=0)
+    return total

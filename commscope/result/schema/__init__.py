@@ -4,6 +4,7 @@ from commscope.result.schema.blame import (
     CauseName,
     Culprit,
     Evidence,
+    EvidenceKind,
     Excess,
     Hop,
     Pattern,
@@ -30,7 +31,15 @@ from commscope.result.schema.diagnoses import (
     SlowPath,
     Topology,
 )
-from commscope.result.schema.document import SCHEMA_VERSION, Advice, Document, Explanation, Finding, RunInfo
+from commscope.result.schema.document import (
+    SCHEMA_VERSION,
+    Advice,
+    Document,
+    Explanation,
+    Finding,
+    FindingEvidence,
+    RunInfo,
+)
 from commscope.result.schema.logs import EnqueueSkew, Hang, HangStack, HangWait, LateRank
 from commscope.result.schema.phases import OutsideSteps, Phase
 from commscope.result.schema.record import Distribution, Record
@@ -50,11 +59,13 @@ __all__ = [
     "Efficiency",
     "EnqueueSkew",
     "Evidence",
+    "EvidenceKind",
     "Excess",
     "ExpertPhase",
     "Experts",
     "Explanation",
     "Finding",
+    "FindingEvidence",
     "GroupOp",
     "Hang",
     "HangStack",

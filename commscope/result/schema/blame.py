@@ -6,34 +6,49 @@ from commscope.result.schema.record import Distribution, Record
 
 CauseName = Literal["compute", "host", "copy", "network", "device", "unknown"]
 RuleName = Literal[
-    "slow_device", "masked", "most_steps", "slow_step", "stall", "adds_up", "hot_expert", "late_exit", "unmatched_waits"
+    "slow_device",
+    "masked",
+    "most_steps",
+    "slow_step",
+    "stall",
+    "adds_up",
+    "hot_expert",
+    "late_exit",
+    "unmatched_waits",
+    "more_work",
+    "beside_copy",
 ]
+EvidenceKind = Literal["kernel", "host_span", "copy", "transfer", "queued"]
 Pattern = Literal["none", "one_off", "fixed", "rotating"]
 
 
 class Evidence(Record, frozen=True, kw_only=True):
     """Something that took `time_ns` where `reference_ns` is usual."""
 
-    kind: Literal["kernel", "host_span", "copy", "transfer", "queued"]
+    kind: EvidenceKind
     name: str
     time_ns: int
     reference_ns: int | None = None
     reference: str | None = None  # what it is compared with, in words
     steps: int = 1  # that the times are summed over
+    step_numbers: list[int | None] = []
+    calls: int | None = None
+    reference_calls: int | None = None
 
 
 class Culprit(Record, frozen=True, kw_only=True):
     rank: int | None  # None where the trace narrows it down only to `suspects`
     cost_ns: int
     cause: CauseName
-    rule: RuleName | None = None  # that named it; docs/postmortem.md lists them
+    rule: RuleName | None = None  # how its excess shows; docs/postmortem.md lists them
     host: str | None = None
     group: str | None = None
     suspects: list[int] = []
     steps: list[int | None] = []
     saving_ns: int | None = None
     caveat: str | None = None  # why the saving is only an upper bound
-    evidence: list[Evidence] = []
+    evidence: list[Evidence] = []  # none if nothing in the trace explains it
+    next_step: str = ""
 
 
 class Tails(Record, frozen=True, kw_only=True):

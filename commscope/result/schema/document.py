@@ -16,13 +16,25 @@ from commscope.result.schema.totals import Clock, GroupOp, Op, Rank, Step, StepT
 SCHEMA_VERSION = 1
 
 
+class FindingEvidence(Record, frozen=True, kw_only=True):
+    """What in the trace shows a finding."""
+
+    name: str
+    rank: int | None = None  # None for a mean over ranks
+    steps: list[int | None] = []
+    ns: int | None = None  # over those steps; with none, over the capture
+
+
 class Finding(Record, frozen=True, kw_only=True):
     code: str
     message: str
     cost_ns: int | None  # over the capture
     step_cost_ns: int | None = None  # in the mean step of its phase; None if it is of a few steps, or of none
+    saving_ns: int | None = None  # over the capture, where a replay gives it
     phase: str | None = None
     next_step: str = ""
+    evidence: list[FindingEvidence] = []
+    in_verdict: bool = False  # the verdict names what it is about
     sites: list[str] = []  # the labels of those that it names
 
 

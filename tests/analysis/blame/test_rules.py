@@ -42,7 +42,7 @@ def test_delays_that_wander_add_up_sooner_in_kernels_than_in_hosts(kind, rules):
 
 def test_where_delays_wander_a_rank_that_is_hit_often_does_not_last():
     # Rank 0 is last in 8 of 13 steps, but the others' delays cost more.
-    idle = {(0, step): 1300 for step in range(5, 13)} | {(step, step): 2700 for step in range(1, 5)}
+    idle = {(0, step): 1600 for step in range(5, 13)} | {(step, step): 3250 for step in range(1, 5)}
     stragglers = analyze_rows(lockstep(8, 13, idle=idle, transfer=5000)).stragglers
     assert stragglers.pattern == "rotating" and {culprit.rule for culprit in stragglers.culprits} == {"adds_up"}
 

@@ -19,11 +19,15 @@ def test_a_hangs_finding_gives_the_hangs_own_next_step(own, suspects, expected):
     assert (finding.code, finding.next_step) == ("hang", expected)
 
 
-@pytest.mark.parametrize(("answers", "is_offered"), [("idle", True), ("pipeline_bubble", False)])
-def test_exposure_is_offered_what_sets_the_pace_but_no_cure_for_bubbles(answers, is_offered):
-    document = Document(summary=Summary(), advice=[Advice(message="", change="Turn the knob", finding=answers)])
-    finding = with_advice(document, Finding(code="exposed_comm", message="", cost_ns=50, step_cost_ns=50))
-    assert finding.next_step.startswith("Turn the knob") == is_offered
+@pytest.mark.parametrize(
+    ("answers", "sites", "is_offered"),
+    [("exposed_comm", ["a", "b"], True), ("exposed_comm", ["c"], False), ("idle", [], False)],
+)
+def test_a_finding_is_offered_only_advice_that_answers_it(answers, sites, is_offered):
+    advice = Advice(message="", change="Turn the knob", finding=answers, sites=sites)
+    finding = Finding(code="exposed_comm", message="", cost_ns=50, step_cost_ns=50, sites=["a"])
+    offered = with_advice(Document(summary=Summary(), advice=[advice]), finding).next_step
+    assert offered.startswith("Turn the knob") == is_offered
 
 
 def test_a_fix_that_the_launches_would_swallow_says_so():
@@ -33,4 +37,6 @@ def test_a_fix_that_the_launches_would_swallow_says_so():
     rows += [
         host("cudaLaunchKernel", row["launch_ns"] / US, row["launch_ns"] / US + 1, row["timeline"]) for row in rows
     ]
-    assert analyze_rows(rows).findings[0].message.endswith("since the hosts would then set the pace.")
+    document = analyze_rows(rows)
+    assert document.findings[-1].message.endswith("since the hosts would then set the pace.")
+    assert document.stragglers.culprits[0].rank == 1 and "rank 1" not in document.verdict

@@ -2,10 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from itertools import combinations
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, count, islice
 
 from commscope.analysis.join.sources.entries import Entry, overlap
+from commscope.model.trace import Group
 
 _SERVER_ROLE = re.compile("prefill|decode")
 _REPLICA = re.compile(r"(?i)(?<![a-z])dp[-_]?\d+")
@@ -28,6 +30,25 @@ def find_jobs(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     if parts is None:
         return {"": list(entries)}
     return {f"{name} {inner}".strip(): job for name, part in parts.items() for inner, job in find_jobs(part).items()}
+
+
+def groups_between(jobs: Mapping[str, Sequence[Entry]], ranks: Mapping[str, range]) -> dict[str, Group]:
+    """Those that several name, and that reach beyond each. They make the jobs replicas of one, as in torchft.
+
+    The entries have their new ranks. A member with no trace gets a number past them all.
+    """
+    members: dict[Group, dict[int, str]] = defaultdict(dict)
+    for job, entries in jobs.items():
+        for entry in entries:
+            for group in entry.header.groups:
+                if len(entry.header.timelines) == 1 and max(group.ranks, default=0) >= len(ranks[job]):
+                    members[group][entry.rank or 0] = job
+    spare = count(max(own.stop for own in ranks.values()))
+    return {
+        group.name: replace(group, ranks=(*sorted(own), *islice(spare, max(len(group.ranks) - len(own), 0))))
+        for group, own in members.items()
+        if len(set(own.values())) > 1
+    }
 
 
 def _are_rivals(first: Entry, second: Entry) -> bool:
