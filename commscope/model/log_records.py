@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from commscope.base.redaction import redact
 from commscope.columnar.groupby import Array
 from commscope.model.vocabulary import UNKNOWN_OP
+
+_LONGEST_ERROR = 2000  # characters; `record` writes far fewer
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,9 @@ class Fault:
     text: str  # a whole clause for the first two kinds, and the log's own words for the others
     peer: int | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", redact(self.text))
+
 
 Event = Literal["stalled", "frozen", "raised", "lost_peer", "crashed", "aborted", "terminated", "killed", "exited"]
 
@@ -80,6 +86,10 @@ class RankState:
     function: str | None = None  # the innermost of the job's own
     stack: Sequence[str] = ()  # outermost first
     step_ends_ns: Mapping[int, int] = field(default_factory=dict)  # on the clock of its calls
+
+    def __post_init__(self) -> None:
+        """Older evidence holds an exception's text as it was."""
+        object.__setattr__(self, "error", self.error and redact(self.error[:_LONGEST_ERROR]))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import linecache
+import os
 import re
 import socket
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from time import monotonic_ns, time_ns
 from typing import Any
 
+from commscope.base.redaction import redact
 from commscope.base.safe_write import write_text
 from commscope.capture import environment, output_folder
 from commscope.capture.watch import flight_recorder, stacks
@@ -35,6 +37,12 @@ def write_evidence(folder: str | Path, state: dict[str, Any], dump: dict[str, An
 
 def about(place: environment.Place) -> dict[str, Any]:
     return {"rank": place.rank, "world_size": place.world_size, "host": socket.gethostname()}
+
+
+def _error_text(error: BaseException) -> str:
+    """A secret is told by what surrounds it, so the text is cut to its length only afterwards."""
+    text = redact(f"{type(error).__name__}: {error}"[: 10 * _LONGEST_ERROR], os.environ)
+    return " ".join(text.split())[:_LONGEST_ERROR]
 
 
 def _comes_from_a_peer(error: BaseException | None) -> bool:
@@ -137,7 +145,7 @@ class Evidence:
             "quiet_ns": self.quiet_ns,
             "usual_step_ns": self._pace.usual_ns,
             "limit_ns": self._pace.limit_ns,
-            "error": error and " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_ERROR],
+            "error": None if error is None else _error_text(error),
             "call": _communicating_call(stack),
             **stacks.describe(stack),
             "threads": [
