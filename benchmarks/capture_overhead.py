@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 import commscope
-from commscope.capture.optimizers import follow_optimizers
+from commscope.capture.follow.job import follow_job
 from commscope.capture.settings import SETTINGS_VARIABLE, STEPS, WINDOW_STEPS, Settings
 
 NEVER = 10**9
@@ -84,8 +84,8 @@ def idle_us(folder: str) -> tuple[float, float]:
         from_code = least_us(p.step)
     plain = least_us(empty_optimizer().step)
     # Rank 1 alone is recorded, so that this process does not say at exit that it recorded nothing.
-    os.environ[SETTINGS_VARIABLE] = Settings.of(folder, NEVER, None, [(1, 1)], None, 1).to_json()
-    follow_optimizers(torch.optim.Optimizer)
+    os.environ[SETTINGS_VARIABLE] = Settings.of(folder, NEVER, None, [(1, 1)], None, 1).encode()
+    follow_job()
     return from_code, least_us(empty_optimizer().step) - plain
 
 

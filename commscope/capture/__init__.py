@@ -4,6 +4,6 @@ This package runs in the job's Python, which may have none of commscope's depend
 library, and `commscope.base`, and reaches for PyTorch only when a profiler is due to start.
 """
 
-from commscope.capture.session import Profile, profile
+from commscope.capture.library import Profile, profile
 
 __all__ = ["Profile", "profile"]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _LAUNCHERS = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
-_exit_actions: dict[int, list[Callable[[], None]]] = {}  # by process id
+_exit_actions: dict[int, list[Callable[[], object]]] = {}  # by process id
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,11 @@ def uncaught_error() -> BaseException | None:
     return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
+def is_in_backward_pass() -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch._C._current_graph_task_id() != -1)
+
+
 def say(message: str) -> None:
     """Not through `warnings` or `logging`, which a job may have turned into errors or silenced."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
@@ -57,8 +62,8 @@ def say(message: str) -> None:
         sys.stderr.flush()
 
 
-def at_exit(action: Callable[[], None]) -> None:
-    """Run `action` as this process ends, after those given before it, and not in its forks."""
+def at_exit(action: Callable[[], object]) -> None:
+    """Run `action` as this process ends, after those given before it, and not in its forks. It must not raise."""
     _exit_actions.setdefault(os.getpid(), []).append(action)
     atexit.register(_run_exit_actions)
     # A worker that multiprocessing forked leaves by os._exit, which skips atexit.

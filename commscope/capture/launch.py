@@ -8,13 +8,15 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from commscope.base.errors import CommscopeError
 from commscope.capture import environment, output_folder
-from commscope.capture.settings import SETTINGS_VARIABLE, STEPPED_VARIABLE, Settings
+from commscope.capture.no_steps import NoSteps
+from commscope.capture.settings import SETTINGS_VARIABLE, Settings
 from commscope.capture.watch import black_box
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
@@ -22,11 +24,6 @@ _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL")  # they dump no core
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _POLL_S = 0.1  # the job's exit is seen this soon, which nobody notices
-_NO_STEP = (
-    "warning: nothing was recorded, because no process took a step with a torch.optim optimizer. If the job has none, "
-    "put `with commscope.profile(...) as p:` around its loop and call p.step() in it. If it has one, see that "
-    "PYTHONPATH reaches its workers, and that Python runs without -I, -E or -S."
-)
 
 
 @dataclass(frozen=True)
@@ -38,18 +35,15 @@ class Outcome:
 
 def run_job(command: Sequence[str], settings: Settings, *, stdout_is_ours: bool) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
-        stepped = Path(scratch, "stepped")
-        recording = _clear_folder(settings.out)
-        variables = _environment(settings, stepped) if recording else None
-        status, signals = _run(command, variables, stdout_is_ours)
-        if recording:
-            black_box.collect(Path(scratch), settings.out, job_failed=bool(status))
-        traces = output_folder.traces_in(settings.out) if recording else []
-        if recording and not traces:
-            if stepped.exists():
-                environment.say(f"no trace was written to {settings.out}")
-            elif not status:  # a job that failed has said why itself
-                environment.say(_NO_STEP)
+        settings = replace(settings, scratch=scratch)
+        if not _clear_folder(settings.out):
+            return Outcome(_run(command, None, stdout_is_ours, lambda _: None)[0], [], False)
+        no_steps = NoSteps(settings, Path(scratch))
+        status, signals = _run(command, _environment(settings), stdout_is_ours, no_steps.look)
+        black_box.collect(Path(scratch), settings.out, job_failed=bool(status))
+        traces = output_folder.traces_in(settings.out)
+        if not traces:
+            no_steps.explain(job_failed=bool(status))
     return Outcome(status, traces, any(number.name in ("SIGTERM", "SIGHUP") for number in signals))
 
 
@@ -74,15 +68,15 @@ def _clear_folder(folder: str) -> bool:
     return True
 
 
-def _environment(settings: Settings, stepped: Path) -> dict[str, str]:
+def _environment(settings: Settings) -> dict[str, str]:
     search_path = filter(None, (str(Path(__file__).parent / "boot"), os.environ.get("PYTHONPATH")))
-    ours = {SETTINGS_VARIABLE: settings.to_json(), STEPPED_VARIABLE: str(stepped)}
-    return {**os.environ, **ours, "PYTHONPATH": os.pathsep.join(search_path)}
+    return {**os.environ, SETTINGS_VARIABLE: settings.encode(), "PYTHONPATH": os.pathsep.join(search_path)}
 
 
 def _run(
-    command: Sequence[str], variables: dict[str, str] | None, stdout_is_ours: bool
+    command: Sequence[str], variables: dict[str, str] | None, stdout_is_ours: bool, meanwhile: Callable[[float], None]
 ) -> tuple[int, list[signal.Signals]]:
+    """`meanwhile` is called now and then, with the seconds since the start."""
     children: list[subprocess.Popen[bytes]] = []
     with _forwarding(children) as received:
         try:
@@ -93,12 +87,17 @@ def _run(
             raise CommscopeError(f"{command[0]}: cannot be run ({error.strerror}); {advice}") from None
         for number in list(received):  # these came while it was starting
             children[0].send_signal(number)
-        return _wait(children[0]), received
+        return _wait(children[0], meanwhile), received
 
 
-def _wait(child: subprocess.Popen[bytes]) -> int:
+def _wait(child: subprocess.Popen[bytes], meanwhile: Callable[[float], None]) -> int:
     """Where the system tells who sent a signal, an interrupt from `kill` is forwarded even in a terminal."""
-    while hasattr(signal, "sigtimedwait") and child.poll() is None:
+    began = time.monotonic()
+    while child.poll() is None:
+        meanwhile(time.monotonic() - began)
+        if not hasattr(signal, "sigtimedwait"):
+            time.sleep(_POLL_S)
+            continue
         sent = signal.sigtimedwait(_heeded(_FROM_KEYBOARD), _POLL_S)
         # When another signal interrupts it at the last moment, Python gives what was on its stack.
         if sent and sent.si_signo in _signals(_FROM_KEYBOARD) and sent.si_code != _SENT_BY_KERNEL:

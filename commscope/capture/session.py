@@ -1,152 +1,128 @@
-"""`commscope.profile`: counts steps, and stands between the job and everything that can go wrong in a profiler."""
+"""One process's recording: counts steps, runs the windows and the watch, and keeps a failure of one from the other."""
 
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
 from commscope.base.errors import CommscopeError
-from commscope.capture import environment, output_folder
+from commscope.capture import device_graphs, environment, output_folder
+from commscope.capture.guard import Part
+from commscope.capture.job_facts import JobFacts
 from commscope.capture.profiler.other_profilers import Rivals
-from commscope.capture.settings import KEEP, SKIP, Settings
-from commscope.capture.watch import flight_recorder
+from commscope.capture.settings import Settings
+from commscope.capture.watch.pace import Pace
 from commscope.capture.watch.watchdog import Watchdog
+from commscope.capture.windows.aftermath import Aftermath
 from commscope.capture.windows.kept_traces import Shelf
 from commscope.capture.windows.rolling import Windows
 
-_open_profiles: weakref.WeakSet[Profile] = weakref.WeakSet()
+STOPPED = "profiling has stopped"
+_open_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
-def profile(
-    out: str | os.PathLike[str],
-    *,
-    skip: int = SKIP,
-    steps: int | None = None,
-    ranks: Iterable[int] | None = None,
-    keep_slow: float | None = None,
-    keep: int = KEEP,
-    stacks: bool = False,
-    labels: Mapping[str, object] | None = None,
-    hang_after: float | None = None,
-) -> Profile:
-    """Record a PyTorch job into the folder `out`, one compressed trace a rank.
+class Session:
+    """Call `open`, perhaps `begin`, then `step` and at last `end`. The watch outlasts the windows."""
 
-        with commscope.profile("traces") as p:
-            for batch in batches:
-                train(batch)
-                p.step()
-
-    After `skip` steps, `steps` steps are recorded (5 by default) on `ranks` (all by default). With `keep_slow=1.3`,
-    windows of `steps` steps (10 by default) follow one another to the end of the block, and the `keep` slowest of those
-    that hold a step 1.3 times the running median are kept. `stacks` adds Python stacks, which give modules and source
-    lines but slow the host. `labels` are stored in every trace, as text.
-
-    To the end of the block, a rank leaves evidence for `commscope explain` if it raises, is terminated, or makes no
-    progress for `hang_after` seconds (by default 10 usual steps, and at least 5; 0 for never).
-
-    Bad arguments raise `CommscopeError` here. Any later failure prints one warning, and the job goes on.
-    """
-    ranges = None if ranks is None else [(rank, rank) for rank in ranks]
-    settings = Settings.of(
-        out, skip, steps, ranges, keep_slow, keep, stacks=stacks, labels=labels, hang_after=hang_after
-    )
-    if hang_after != 0:
-        flight_recorder.turn_on()
-    return Profile(settings)
-
-
-class Profile:
-    """What `profile` returns. Enter it, step it and leave it on the thread that runs the model."""
-
-    def __init__(self, settings: Settings, *, under_record: bool = False) -> None:
-        self._settings, self._under_record = settings, under_record
-        self._shelf = Shelf(settings.keep)
-        self._rivals = Rivals(self._give_way)
-        self._watchdog = Watchdog(settings, under_record, self._save_before_dying)
+    def __init__(self, settings: Settings, facts: JobFacts | None = None, *, under_record: bool = False) -> None:
+        self._settings, self._facts, self._under_record = settings, facts or JobFacts(), under_record
+        self.shelf = Shelf(settings.keep)
+        # A hook of this part may fail where no profiler can be stopped. So that waits for the end of the step.
+        self._profiling = Part(STOPPED)
+        self._rivals = Rivals(self._profiling, self._give_way)
+        self._pace = Pace(settings.hang_after)
+        self._watchdog = Watchdog(settings, self._pace, under_record, self._save_before_dying)
         self._windows: Windows | None = None
+        self._aftermath: Aftermath | None = None
         self._place: environment.Place | None = None
         self._step = self._thread = 0
-        self._entered = self._open = self._watched = False  # the watch outlasts the windows
+        self._open = self._watched = self._has_begun = False
 
-    @property
-    def paths(self) -> list[Path]:
-        """The traces that this process has written and kept so far."""
-        return self._shelf.paths
+    def open(self) -> None:
+        self._open = self._watched = True
+        _open_sessions.add(self)
+        self._profile(self._clear_the_way)
+        self.watch()
 
-    def __enter__(self) -> Profile:
-        if self._entered:
-            raise CommscopeError("this profile has been used; call commscope.profile again")
-        self._entered = self._open = self._watched = True
-        _open_profiles.add(self)
-        self._guarded(self._enter)
-        return self
+    def watch(self) -> None:
+        """It may be called again, for a job that has only now made its process group, or steps on another thread."""
+        device_graphs.watch()
+        if self._watched:
+            self._watch(self._watchdog.start)
+
+    def begin(self) -> None:
+        """Step 0 begins."""
+        has_begun, self._has_begun = self._has_begun, True
+        if self._open and not (has_begun or self._step) and self._settings.skip <= 1:
+            self._profile(self._begin_step)
 
     def step(self) -> None:
-        """Call this at the end of every step."""
-        if self._watched:
-            self._watchdog.end_step()
-        if self._open:
-            self._step += 1
-            if self._step == 1:
-                self._guarded(self._watchdog.start)
-            if self._open and self._step >= self._settings.skip - 1:
-                self._guarded(self._begin_step)
-        elif not self._entered:
-            self._entered = True
-            environment.say(
-                "warning: nothing is recorded outside a `with` block; write `with commscope.profile(...) as p:`"
-            )
+        if not self._watched:
+            return
+        self._step += 1
+        if self._settings.seconds is None:
+            self._pace.end_step()
+            self._watch(self._watchdog.end_step)
+        if self._step == 1:
+            self.watch()
+        if self._open and self._step >= self._settings.skip - 1:
+            self._profile(self._begin_step)
+        elif self._aftermath:
+            self._profiling.run(self._aftermath.add, self._pace.latest_ns)
 
-    def __exit__(self, *exception: object) -> None:
+    def end(self, error: BaseException | None) -> None:
         watched, self._watched = self._watched, False
-        if watched:
-            ending = environment.uncaught_error() if self._under_record else None
-            error = ending or (sys.exc_info()[1] if self._under_record or any(exception) else None)
-            self._guarded(lambda: self._watchdog.leave(error))
+        if not watched:
+            return
+        self._watch(self._watchdog.leave, error)
         if self._open:
-            self._guarded(self._finish)
-        if watched:
-            self._watchdog.close()
+            self._profile(self._finish)
+        elif self._aftermath:
+            self._profiling.run(self._aftermath.judge)
+        self._watch(self._watchdog.close)
+
+    def abandon(self) -> None:
+        """Leave nothing running, whatever went wrong."""
+        self._watched = self._profiling.is_on = False
+        self._profile(self._close)
+        self._watch(self._watchdog.close)
+
+    def _watch(self, action: Callable[..., None], *args: Any) -> None:
+        self._watchdog.part.run(action, *args)
+
+    def _profile(self, action: Callable[[], None]) -> None:
+        self._watch(self._watchdog.pause)
+        try:
+            self._shielded(action)
+        finally:
+            self._pace.resume()
+            self._watch(self._watchdog.resume, self._windows is not None)
+
+    def _shielded(self, action: Callable[[], None]) -> None:
+        self._rivals.calls_are_ours, is_whole = True, False
+        try:
+            self._profiling.run(action)
+            is_whole = self._profiling.is_on
+        finally:
+            if not is_whole:  # also after Ctrl-C, which may have come halfway through anything
+                self._profiling.run(self._close, even_if_off=True)
+            self._rivals.calls_are_ours = False
 
     def _save_before_dying(self) -> None:
         # A profiler cannot be stopped from another thread, nor from inside a backward pass.
-        can_stop = threading.get_ident() == self._thread and self._windows is not None
-        if can_stop and sys.modules["torch"]._C._current_graph_task_id() == -1:
+        if threading.get_ident() == self._thread and self._windows and not environment.is_in_backward_pass():
             self._shielded(self._finish)
 
-    def _guarded(self, action: Callable[[], None]) -> None:
-        with self._watchdog.pause(lambda: self._windows is not None):
-            self._shielded(action)
-
-    def _shielded(self, action: Callable[[], None]) -> None:
-        self._rivals.calls_are_ours = True
-        try:
-            action()
-        except Exception as error:
-            cause = str(error) if isinstance(error, CommscopeError | OSError) else repr(error)
-            who = f" on rank {self._place.rank}" if self._place else ""
-            environment.say(f"warning: profiling has stopped{who}, and the job goes on: {' '.join(cause.split())}")
-            self._close()
-        except BaseException:  # Ctrl-C, which may have come halfway through anything
-            self._close()
-            raise
-        finally:
-            self._rivals.calls_are_ours = False
-
-    def _enter(self) -> None:
+    def _clear_the_way(self) -> None:
         self._place = environment.place()
         self._rivals.watch()
         # `record` has cleared the folder, and processes that it starts side by side share it. A restarted job does not.
         is_new_run = not self._under_record or (self._place and self._place.world_size > 1)
         if is_new_run and environment.is_first_on_host():
             output_folder.set_earlier_run_aside(self._settings.out)
-        self._watchdog.start()
-        if self._settings.skip <= 1:
-            self._begin_step()
 
     def _begin_step(self) -> None:
         if self._windows is None:
@@ -166,7 +142,11 @@ class Profile:
         self._rivals.watch()
         self._rivals.check_none_running()
         output_folder.check_writable(self._settings.out)
-        self._windows = Windows(self._settings, self._shelf, self._speaks, self._watchdog.samples)
+        if self._speaks and not self._settings.keep_slow:
+            self._aftermath = Aftermath(self._pace.steps_ns)
+        self._windows = Windows(
+            self._settings, self._profiling, self.shelf, self._speaks, self._watchdog.samples, self._facts
+        )
         self._windows.prepare(self._step)
         self._rivals.watch()  # PyTorch may have been imported only now
 
@@ -185,9 +165,10 @@ class Profile:
             )
         if self._step <= settings.skip:
             return f"warning: nothing was recorded: the job ended after {self._step} steps; skip fewer than that"
-        if settings.keep_slow and not self.paths:
+        if settings.keep_slow and not self.shelf.paths:
             judged = self._step - settings.skip
-            return f"none of {judged} steps took {settings.keep_slow:g} times the median, so nothing was kept"
+            but = ", routine checkpoints apart" if self._windows and self._windows.has_seen_checkpoints else ""
+            return f"none of {judged} steps took {settings.keep_slow:g} times the median{but}, so nothing was kept"
         return None
 
     def _give_way(self) -> None:
@@ -199,19 +180,21 @@ class Profile:
             raise CommscopeError("the job started another profiler; turn it off to record with commscope")
 
         if self._open and self._windows:
-            self._guarded(stop)
+            self._profile(stop)
 
     def _close(self) -> None:
-        windows, self._windows, self._open = self._windows, None, False
-        if windows:
-            windows.release()
+        self._open = False
+        if self._windows:
+            self._windows.release()
+            self._windows = None
         self._rivals.remove()
 
-    def _disown(self) -> None:
-        if self._open and self._windows:
-            self._windows.disown()
-        self._watchdog.disown()
-        self._open = self._watched = False
+    def disown(self) -> None:
+        """In a fork."""
+        is_recording, self._open, self._watched = self._open, False, False
+        self._watch(self._watchdog.disown)
+        if is_recording and self._windows:
+            self._profiling.run(self._windows.disown, even_if_off=True)
 
     @property
     def _rank(self) -> int:
@@ -224,9 +207,9 @@ class Profile:
 
 
 def _disown_in_fork() -> None:
-    for opened in _open_profiles:
-        opened._disown()
+    for opened in _open_sessions:
+        opened.disown()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_in_fork)
+    os.register_at_fork(after_in_child=Part("a fork may go on recording").hook(_disown_in_fork))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 
@@ -14,11 +16,15 @@ SKIP = 5  # steps that pay for compiling, tuning and connecting
 STEPS = 5  # enough for a median, and the trace stays small
 WINDOW_STEPS = 10  # in a rolling window, most of which then come after the ranks have settled
 KEEP = 3  # slow windows: enough to see whether a cause recurs, without filling the disk
+AFTER_S = 5.0  # before a window by time; past the first calls, which tune and connect
 _MOST_SECONDS = 10**9  # 30 years; a timer takes no more
 
-# How `record` speaks to the job's processes.
-SETTINGS_VARIABLE = "COMMSCOPE_RECORD"
-STEPPED_VARIABLE = "COMMSCOPE_RECORD_STEPPED"  # a file that a process creates at its first optimizer step
+_FUNCTION = re.compile(r"(?:[\w.-]+:)?\w+(?:\.\w+)*")
+
+# How `record` speaks to the job's processes. DeepSpeed's launcher gives other hosts the variables that begin so.
+SETTINGS_VARIABLE = "PYTHON_COMMSCOPE_RECORD"
+# How they answer: files that a process creates in the scratch folder, as it makes an optimizer and as it ends a step.
+HAS_OPTIMIZER, HAS_STEPPED = "optimizer", "stepped"
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,11 @@ class Settings:
     stacks: bool
     labels: dict[str, str]
     hang_after: float | None  # seconds; None to go by the job's pace, and 0 for never
+    # The rest is `record`'s alone.
+    step_function: str | None = None
+    seconds: float | None = None  # a window by time, which counts as step 0
+    after: float = AFTER_S
+    scratch: str | None = None  # a folder of `record`'s, which only the processes on its host can reach
 
     @staticmethod
     def of(
@@ -45,7 +56,12 @@ class Settings:
         stacks: bool = False,
         labels: Mapping[str, object] | None = None,
         hang_after: float | None = None,
+        step_function: str | None = None,
+        seconds: float | None = None,
+        after: float = AFTER_S,
     ) -> Settings:
+        if seconds is not None:
+            skip, steps = 0, 1
         if steps is None:
             steps = STEPS if keep_slow is None else WINDOW_STEPS
         ranges = None if ranks is None else list(ranks)
@@ -57,18 +73,26 @@ class Settings:
             raise CommscopeError(f"keep_slow: {keep_slow!r} is not usable; give a ratio above 1, such as 1.3")
         if hang_after is not None and not (isinstance(hang_after, int | float) and 0 <= hang_after < _MOST_SECONDS):
             raise CommscopeError(f"hang_after: {hang_after!r} is not usable; give seconds, or 0 for never")
+        for name, time in (("seconds", seconds), ("after", after)):
+            if time is not None and not 0 <= time < _MOST_SECONDS:
+                raise CommscopeError(f"{name}: {time!r} is not usable; give seconds")
+        if step_function is not None and not _FUNCTION.fullmatch(step_function):
+            advice = "give MODULE:FUNCTION or MODULE:CLASS.METHOD, such as serve:generate"
+            raise CommscopeError(f"--step-function: {step_function!r} is not usable; {advice}")
         if not isinstance(labels, Mapping | None):
             raise CommscopeError(f"labels: {labels!r} is not usable; give a dictionary, such as {{'commit': '1a2b3c'}}")
         texts = {str(key): str(value) for key, value in (labels or {}).items()}
         folder = os.path.abspath(os.path.expanduser(out))
-        return Settings(folder, skip, steps, ranges, keep_slow, keep, bool(stacks), texts, hang_after)
+        common = (folder, skip, steps, ranges, keep_slow, keep, bool(stacks), texts, hang_after)
+        return Settings(*common, step_function, seconds, after)
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
+    def encode(self) -> str:
+        """Launchers paste a variable into a shell's command line unescaped, and split lists of them at commas."""
+        return base64.urlsafe_b64encode(json.dumps(asdict(self)).encode()).decode()
 
     @staticmethod
-    def from_json(text: str) -> Settings:
-        return Settings(**json.loads(text))
+    def decode(text: str) -> Settings:
+        return Settings(**json.loads(base64.urlsafe_b64decode(text)))
 
     def records(self, rank: int) -> bool:
         return self.ranks is None or any(low <= rank <= high for low, high in self.ranks)

@@ -13,7 +13,10 @@ from tests.parsers.logs.logfiles import analyze, hccl_init, plog, write
         ("'postgres://ana:p/w@d@host:5432/db'", "'postgres://***@host:5432/db'"),
         ("https://abcdef@host/repo.git", "https://***@host/repo.git"),
         ("cut off at https://ana:hunt", "cut off at https://***"),
-        ("retries exceeded with url: /a/b.bin?sig=abc (Caused by", "retries exceeded with url: /a/b.bin?*** (Caused by"),
+        (
+            "retries exceeded with url: /a/b.bin?sig=abc (Caused by",
+            "retries exceeded with url: /a/b.bin?*** (Caused by",
+        ),
         ("{'Authorization': 'Basic YWJj', 'a': 1}", "{'Authorization': '***', 'a': 1}"),
         ("sent Bearer abcdefgh123", "sent Bearer ***"),
         ("{'api_key': 'a b', 'lr': 1} HF_TOKEN=abc", "{'api_key': ***, 'lr': 1} HF_TOKEN=***"),

@@ -54,6 +54,8 @@ def stall(step, where):
                 SlowToCollect(seconds)
                 gc.collect()
             else:
+                if where == "save":
+                    torch.save(model.state_dict(), "model.pt")
                 time.sleep(seconds)
 
 
@@ -74,6 +76,7 @@ with profile as p:
         batch = torch.randn(16, 32)
         stall(step, "start")
         stall(step, "gc")
+        stall(step, "save")
         loss = (model(batch) - batch.sum(1, keepdim=True)).square().mean()
         optimizer.zero_grad()
         loss.backward()

@@ -31,6 +31,14 @@ else:  # left to itself, the store would listen on every interface
     listener = socket.create_server(("127.0.0.1", port)).detach() if rank == 0 else None
     store = dist.TCPStore("127.0.0.1", port, world_size, rank == 0, master_listen_fd=listener, use_libuv=False)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=timeout)
+
+
+def load_tokenizer():
+    time.sleep(100)
+
+
+if (args.fault, args.rank) == ("tokenizer", rank):
+    load_tokenizer()
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(32, 32))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 

@@ -12,7 +12,7 @@ import sys
 
 import torch
 import torch._dynamo
-import torch._inductor.config
+import torch._inductor.config  # noqa: F401
 
 
 def become(process):
@@ -23,10 +23,10 @@ def become(process):
     signal.alarm(120)
     with open(f"{process['log']}.pid", "w") as file:
         file.write(str(os.getpid()))
-    if "COMMSCOPE_RECORD" in os.environ:  # what the sitecustomize does once PyTorch is imported
-        from commscope.capture.optimizers import follow_optimizers
+    if "PYTHON_COMMSCOPE_RECORD" in os.environ:  # what the sitecustomize does once PyTorch is imported
+        from commscope.capture.follow.job import follow_job
 
-        follow_optimizers(torch.optim.Optimizer)
+        follow_job()
     sys.argv = process["argv"]
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.exit()

@@ -7,10 +7,10 @@ import socket
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from commscope.capture.settings import KEEP, SETTINGS_VARIABLE, SKIP, STEPPED_VARIABLE, Settings
+from commscope.capture.settings import KEEP, SETTINGS_VARIABLE, SKIP, Settings
 from commscope.capture.watch import black_box
 
 DDP_JOB = Path(__file__).with_name("ddp_job.py")
@@ -50,11 +50,16 @@ class Jobs:
         path.write_text(PRELUDE + textwrap.dedent(text))
         return self._run([path], [self._recording(record)], status)[0]
 
+    def program(self, name):
+        return self._run([Path(__file__).with_name(name)], [{}], 0)[0]
+
     def _recording(self, record):
         if record is None:
             return {}
         options = {"skip": 2, "steps": 3, "ranks": None, "keep_slow": None, "keep": 3, **record}
-        return {SETTINGS_VARIABLE: Settings.of(self.folder / "traces", **options).to_json()}
+        (self.folder / "scratch").mkdir(exist_ok=True)
+        settings = replace(Settings.of(self.folder / "traces", **options), scratch=str(self.folder / "scratch"))
+        return {SETTINGS_VARIABLE: settings.encode()}
 
     def ddp(self, ranks=2, record=None, **options):
         argv = [DDP_JOB, *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in options.items())]
@@ -64,11 +69,9 @@ class Jobs:
     def faulty(self, *arguments, ranks=2, record=None, meanwhile=None):
         """As under `commscope record` with its default flags, unless the job is told to --profile itself."""
         scratch, out = self.folder / "scratch", self.folder / "traces"
-        scratch.mkdir(exist_ok=True)
         job = {**LOOPBACK, "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
         if "--profile" not in arguments:
             job |= {**self._recording({"skip": SKIP, "steps": None, "keep": KEEP, **(record or {})})}
-            job[STEPPED_VARIABLE] = str(scratch / "stepped")
         environments = [{**job, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)]
         with ThreadPoolExecutor() as pool:
             running = pool.submit(self._run, [FAULTY_JOB, *arguments], environments, None)

@@ -85,6 +85,23 @@ def test_a_peer_that_is_slow_to_restart_its_profiler_makes_no_slow_step_and_no_c
     assert all(culprit["cost_ns"] < 0.5e9 for culprit in result["stragglers"]["culprits"][1:])
 
 
+def test_routine_checkpoints_take_no_slot_and_no_blame_beside_a_smaller_stall(jobs, tmp_path):
+    late = [*([0, step, 1.0, "save"] for step in (5, 12, 20)), [1, 17, 0.6, "start"]]
+    jobs.ddp(record={"steps": 7, "keep_slow": 20}, steps=23, step_s=0.02, late=late)
+    assert windows(tmp_path / "traces") == ["steps16-22"] * 2
+    result = analyze_json(tmp_path / "traces")
+    worst = max(result["steps"], key=lambda step: step["duration_ns"])
+    assert (worst["step"], worst["culprit"], result["stragglers"]["culprits"][0]["rank"]) == (17, 1, 1)
+    assert all(culprit["cost_ns"] < 0.3e9 for culprit in result["stragglers"]["culprits"][1:])
+
+
+def test_a_lasting_slowdown_outweighs_a_stall_that_was_slower_than_any_of_its_steps(jobs, tmp_path):
+    late = [[0, 5, 0.6, "start"], *([1, step, 0.2, "start"] for step in range(12, 22))]
+    jobs.ddp(record={"steps": 5, "keep_slow": 4, "keep": 1}, steps=22, step_s=0.01, late=late)
+    assert windows(tmp_path / "traces") in (["steps12-16"] * 2, ["steps17-21"] * 2)
+    assert analyze_json(tmp_path / "traces")["stragglers"]["culprits"][0]["rank"] == 1
+
+
 def test_rank_0_keeps_its_store_up_for_a_peer_that_ends_later(jobs, tmp_path):
     late = [[0, 11, 1.0, "start"], [1, 12, 1.0, "exit"]]
     first, second = jobs.ddp(record={"steps": 6, "keep_slow": 20, "keep": 1}, step_s=0.02, late=late)

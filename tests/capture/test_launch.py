@@ -9,6 +9,8 @@ import venv
 
 import pytest
 
+from commscope.capture import launch, no_steps
+from commscope.capture.settings import Settings
 from tests.command import commscope
 
 
@@ -61,7 +63,40 @@ sys.exit(sum(bool(signal.sigtimedwait([signal.SIGINT], patience_s)) for patience
 def test_a_job_with_no_optimizer_step_is_told_what_to_do(tmp_path):
     run = record(tmp_path, "import sys; print([name for name in sys.modules if name.startswith('commscope')])")
     assert (run.returncode, run.stdout) == (0, "[]\n")
-    assert "no process took a step" in run.stderr and "p.step()" in run.stderr
+    assert "no process has made a torch.optim optimizer" in run.stderr and "--step-function" in run.stderr
+
+
+def test_a_job_with_no_optimizer_is_told_so_while_it_still_runs(tmp_path, monkeypatch):
+    told = tmp_path / "told"
+    monkeypatch.setattr(no_steps, "_PATIENCE_S", 0.2)
+    monkeypatch.setattr(no_steps.environment, "say", lambda message: told.exists() or told.write_text(message))
+    waits = f"import os, signal, time\nsignal.alarm(60)\nwhile not os.path.exists({str(told)!r}): time.sleep(0.02)"
+    settings = Settings.of(tmp_path / "traces", 5, None, None, None, 3)
+    assert launch.run_job([sys.executable, "-c", waits], settings, stdout_is_ours=False).status == 0
+    assert told.read_text().startswith("nothing is recorded yet") and "--seconds" in told.read_text()
+
+
+@pytest.mark.parametrize(("signs", "lines"), [([], [1, 0]), (["optimizer"], [0, 1]), (["stepped"], [0, 0])])
+def test_a_job_with_an_optimizer_is_given_longer_and_one_that_steps_hears_nothing(tmp_path, capsys, signs, lines):
+    for sign in signs:
+        (tmp_path / sign).touch()
+    own = no_steps.NoSteps(Settings.of(tmp_path, 5, None, None, None, 3), tmp_path)
+    assert [own.look(seconds) or capsys.readouterr().err.count("\n") for seconds in (19, 21, 200)] == [0, *lines]
+
+
+def test_the_settings_reach_a_host_that_gets_only_python_variables_through_a_shell(tmp_path):
+    """As DeepSpeed's launcher passes them: in double quotes, unescaped."""
+    script = """
+import os, subprocess, sys
+exports = "".join(f'export {name}="{value}"; ' for name, value in os.environ.items() if name.startswith("PYTHON"))
+subprocess.run(f"{exports}{sys.executable} worker.py", shell=True, env={}, check=True)
+"""
+    (tmp_path / "worker.py").write_text("""
+import os
+from commscope.capture.settings import SETTINGS_VARIABLE, Settings
+print(Settings.decode(os.environ[SETTINGS_VARIABLE]).labels["note"])
+""")
+    assert record(tmp_path, script, "--label", 'note="a", $b; %n').stdout == '"a", $b; %n\n'
 
 
 def test_an_unwritable_folder_is_one_warning(tmp_path):
@@ -81,14 +116,15 @@ def test_the_job_needs_neither_commscope_nor_its_dependencies(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
     (tmp_path / "torch" / "optim").mkdir(parents=True)
     (tmp_path / "torch" / "optim" / "optimizer.py").write_text("class Optimizer:\n    profile_hook_step = None")
+    (tmp_path / "torch" / "__init__.py").write_text("import torch.optim.optimizer")
     script = """
 import importlib.util
-assert not importlib.util.find_spec("numpy")
+assert not importlib.util.find_spec("numpy") and importlib.util.find_spec("torch")  # asking is not yet importing
 from torch.optim.optimizer import Optimizer
 print(Optimizer.profile_hook_step.__module__)
 """
     run = record(tmp_path, script, python=tmp_path / "bare" / "bin" / "python")
-    assert run.stdout == "commscope.capture.optimizers\n", run.stderr
+    assert run.stdout == "commscope.capture.follow.optimizers\n", run.stderr
 
 
 def test_only_our_own_earlier_traces_are_moved_and_a_bad_trace_keeps_the_exit_status(tmp_path):
@@ -112,6 +148,10 @@ def test_only_our_own_earlier_traces_are_moved_and_a_bad_trace_keeps_the_exit_st
         (["--label", "commit", "--", "true"], "give KEY=VALUE"),
         (["--keep", "2", "--", "true"], "needs --keep-slow"),
         (["--keep-slow", "nan", "--", "true"], "above 1"),
+        (["--after", "2", "--", "true"], "needs --seconds"),
+        (["--seconds", "2", "--skip", "0", "--", "true"], "counts no steps"),
+        (["--seconds", "inf", "--", "true"], "give seconds"),
+        (["--step-function", "serve:generate()", "--", "true"], "give MODULE:FUNCTION"),
     ],
 )
 def test_bad_usage(tmp_path, arguments, cause):

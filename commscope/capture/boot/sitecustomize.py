@@ -1,15 +1,15 @@
 """Python runs this at start-up in every process of a recorded job: launchers, workers and unrelated scripts alike.
 
-It only waits for PyTorch's optimizers to be imported. It must at least parse on an older Python than commscope's.
+It only waits for PyTorch to be imported. It must at least parse on an older Python than commscope's.
 """
 
+import contextlib
 import importlib.util
 import os
 import sys
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_OPTIMIZERS = "torch.optim.optimizer"
 _OLDEST_PYTHON = (3, 10)  # commscope's own; the job may start older interpreters too
 
 
@@ -23,37 +23,43 @@ def _load_commscope() -> None:
     spec.loader.exec_module(sys.modules["commscope"])
 
 
-def _attach(module: Any) -> None:
+def _attach() -> None:
     try:
         if sys.version_info < _OLDEST_PYTHON:
             raise RuntimeError("the job needs Python 3.10 or later")
         _load_commscope()
-        from commscope.capture.optimizers import follow_optimizers
+        from commscope.capture.follow.job import follow_job
 
-        follow_optimizers(module.Optimizer)
+        follow_job()
     except Exception as error:
-        sys.stderr.write(f"commscope: warning: cannot profile this process ({error}); the job goes on\n")
+        with contextlib.suppress(Exception):
+            sys.stderr.write(f"commscope: warning: cannot profile this process ({error}); the job goes on\n")
 
 
 class _AfterImport:
-    """A finder that finds nothing itself, and the loader that it wraps around the one module of interest."""
+    """A finder that finds nothing itself. It stays until PyTorch is loaded, since many only ask whether it is there."""
+
+    _is_asking = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != _OPTIMIZERS:
+        if name != "torch" or self._is_asking:
             return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        if spec is not None:
-            self._loader, spec.loader = spec.loader, self
+        self._is_asking = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+            load = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: self._load(load, module)
+        except Exception:  # the usual finders will meet the same, and say so in their own words
+            return None
+        finally:
+            self._is_asking = False
         return spec
 
-    def create_module(self, spec: Any) -> Any:
-        return self._loader.create_module(spec)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _attach(module)
+    def _load(self, load: Any, module: Any) -> None:
+        load(module)
+        if module.__name__ == "torch" and self in sys.meta_path:
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # others may be going through it
+            _attach()
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -67,8 +73,8 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    if _OPTIMIZERS in sys.modules:  # by a .pth file
-        _attach(sys.modules[_OPTIMIZERS])
+    if "torch" in sys.modules:  # by a .pth file
+        _attach()
     else:
         sys.meta_path.insert(0, _AfterImport())
     _run_the_hidden_sitecustomize()

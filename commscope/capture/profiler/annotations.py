@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import sys
 import threading
 import weakref
 from typing import Any
 
-from commscope.capture.patches import Patches
+from commscope.capture.guard import Part, Patches
 from commscope.capture.profiler.trace_file import STEP_MARKER
 
 GARBAGE_COLLECTION = "Python garbage collection"
@@ -24,7 +23,7 @@ _SAVERS = (
 
 
 class Marks:
-    def __init__(self) -> None:
+    def __init__(self, part: Part) -> None:
         import torch
 
         # Unlike record_function, these bypass the dispatcher. A collection can begin anywhere, even while
@@ -34,16 +33,30 @@ class Marks:
         self._thread = threading.get_ident()
         self._step: Any = None
         self._collection: Any = None
-        self._saving = False  # one saver may call another
+        self._checkpoint: Any = None
+        self._savers = 0  # one may call another
+        self._number = 0
+        self._saves: set[int] = set()
         self._annotations: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._patches = Patches()
-        self._patches.wrap(torch.autograd.profiler.record_function, "__enter__", self._remembering)
+        self._patches = Patches(part)
+        self._collector_hook = part.hook(self._on_collection)
+
+    def install(self) -> None:
+        # Also once profiling has failed, since the profiler runs on to the end of the step.
+        annotation = sys.modules["torch"].autograd.profiler.record_function
+        self._patches.wrap(annotation, "__enter__", before=self._rename, after=self._remember, even_if_off=True)
         for module, name in _SAVERS:
-            self._patches.wrap(sys.modules.get(module), name, self._marking_checkpoint)
-        gc.callbacks.append(self._on_collection)
+            hooks = {"before": self._save_begins, "always": self._save_ends}
+            self._patches.wrap(sys.modules.get(module), name, **hooks, even_if_off=True)
+        gc.callbacks.append(self._collector_hook)
 
     def begin_step(self, step: int) -> None:
-        self._step = self._begin(f"{STEP_MARKER}{step}")
+        self._step, self._number = self._begin(f"{STEP_MARKER}{step}"), step
+
+    def take_saves(self) -> set[int]:
+        """The steps that have saved a checkpoint since the last call."""
+        saves, self._saves = self._saves, set()
+        return saves
 
     def end_step(self) -> None:
         step, self._step = self._step, None
@@ -61,34 +74,30 @@ class Marks:
 
     def remove(self) -> None:
         self._patches.undo()
-        if self._on_collection in gc.callbacks:
-            gc.callbacks.remove(self._on_collection)
+        if self._collector_hook in gc.callbacks:
+            gc.callbacks.remove(self._collector_hook)
 
-    def _remembering(self, enter: Any) -> Any:
-        @functools.wraps(enter)
-        def remember(annotation: Any) -> Any:
-            # A scheduled profiler of the job's marks steps even while it is off. Two sets would hide the true numbers.
-            annotation.name = annotation.name.replace(STEP_MARKER, "the job's own step #")
-            entered = enter(annotation)
-            if threading.get_ident() == self._thread:
-                self._annotations.add(annotation)
-            return entered
+    def _rename(self, annotation: Any) -> None:
+        """A scheduled profiler of the job's marks steps even while it is off. Two sets would hide the true numbers."""
+        annotation.name = annotation.name.replace(STEP_MARKER, "the job's own step #")
 
-        return remember
+    def _remember(self, annotation: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._annotations.add(annotation)
 
-    def _marking_checkpoint(self, save: Any) -> Any:
-        @functools.wraps(save)
-        def marked(*args: Any, **options: Any) -> Any:
-            if self._saving or self._step is None or threading.get_ident() != self._thread:
-                return save(*args, **options)
-            self._saving, mark = True, self._begin(CHECKPOINT)
-            try:
-                return save(*args, **options)
-            finally:
-                self._saving = False
-                self._end(mark)
+    def _save_begins(self, *_: object) -> None:
+        if threading.get_ident() == self._thread:
+            self._savers += 1
+            if self._savers == 1 and self._step is not None:
+                self._checkpoint = self._begin(CHECKPOINT)
+                self._saves.add(self._number)
 
-        return marked
+    def _save_ends(self, *_: object) -> None:
+        if threading.get_ident() == self._thread:
+            self._savers -= 1
+            if not self._savers and self._checkpoint is not None:
+                checkpoint, self._checkpoint = self._checkpoint, None
+                self._end(checkpoint)
 
     def _on_collection(self, phase: str, details: dict[str, int]) -> None:
         if phase == "start" and self._step is not None:

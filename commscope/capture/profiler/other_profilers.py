@@ -8,17 +8,23 @@ from collections.abc import Callable
 from typing import Any
 
 from commscope.base.errors import CommscopeError
-from commscope.capture.patches import Patches
+from commscope.capture.guard import Part, Patches
 
 _TORCH, _ASCEND = "torch.autograd.profiler", "torch_npu.profiler.profiler_interface"
-_ALREADY_RUNNING = "another profiler is already running; turn it off to record with commscope"
+ALREADY_RUNNING = "another profiler is already running; turn it off to record with commscope"
+
+
+def has_been_used() -> bool:
+    """Whether this process has made a profiler before."""
+    torch = sys.modules.get(_TORCH)
+    return bool(torch and "ProfilerStep" in torch.KinetoStepTracker._step_dict)
 
 
 class Rivals:
-    def __init__(self, give_way: Callable[[], None]) -> None:
+    def __init__(self, part: Part, give_way: Callable[[], None]) -> None:
         """`give_way` is called before any profiler but ours starts."""
         self._give_way = give_way
-        self._patches = Patches()
+        self._patches = Patches(part)
         self._begun = False
         self.calls_are_ours = False
 
@@ -26,15 +32,15 @@ class Rivals:
         if self._patches:
             return
         torch, ascend = sys.modules.get(_TORCH), sys.modules.get(_ASCEND)
-        if torch and "ProfilerStep" in torch.KinetoStepTracker._step_dict:  # a profiler has been made before
+        if has_been_used():
             _prepare_again_when_used_up(torch)
         for module, begin, end in (
             (torch, "_prepare_profiler", "_disable_profiler"),
             (ascend, "_init_profiler", "_finalize_profiler"),
         ):
-            self._patches.wrap(module, begin, self._beginning)
-            self._patches.wrap(module, end, self._ending)
-        self._patches.wrap(torch, "_enable_profiler", self._beginning)
+            self._patches.wrap(module, begin, before=self._beginning, even_if_off=True)
+            self._patches.wrap(module, end, before=self._ending)
+        self._patches.wrap(torch, "_enable_profiler", before=self._beginning, even_if_off=True)
 
     def remove(self) -> None:
         self._patches.undo()
@@ -43,29 +49,15 @@ class Rivals:
         torch = sys.modules.get("torch")
         on_any_thread = getattr(sys.modules.get(_TORCH), "_is_profiler_enabled", False)
         if self._begun or on_any_thread or (torch and torch.autograd._profiler_enabled()):
-            raise CommscopeError(_ALREADY_RUNNING)
+            raise CommscopeError(ALREADY_RUNNING)
 
-    def _beginning(self, original: Any) -> Any:
-        def begin(*args: Any, **options: Any) -> Any:
-            if not self.calls_are_ours:
-                self._begun = True
-                self._give_way()
-            try:
-                return original(*args, **options)
-            except RuntimeError as error:
-                # How older releases refuse to prepare while another profiler is warming up.
-                if self.calls_are_ours and "disable Kineto profiler" in str(error):
-                    raise CommscopeError(_ALREADY_RUNNING) from None
-                raise
+    def _beginning(self, *_: object) -> None:
+        if not self.calls_are_ours:
+            self._begun = True
+            self._give_way()
 
-        return begin
-
-    def _ending(self, original: Any) -> Any:
-        def end(*args: Any, **options: Any) -> Any:
-            self._begun = self._begun and self.calls_are_ours
-            return original(*args, **options)
-
-        return end
+    def _ending(self, *_: object) -> None:
+        self._begun = self._begun and self.calls_are_ours
 
 
 @functools.cache
@@ -73,22 +65,18 @@ def _prepare_again_when_used_up(torch: Any) -> None:
     """Nothing shows a profiler that was warming up before we watched. Ours uses up its preparation, and PyTorch
     crashes when it starts with none. That may be long after ours has closed, so these wrappers stay.
     """
-    prepare, enable, disable = torch._prepare_profiler, torch._enable_profiler, torch._disable_profiler
     used_up = False
 
-    def preparing(*args: Any, **options: Any) -> Any:
+    def note(is_used_up: bool) -> None:
         nonlocal used_up
-        used_up = False
-        return prepare(*args, **options)
+        used_up = is_used_up
 
-    def enabling(config: Any, activities: Any, *args: Any, **options: Any) -> Any:
+    def enabling(config: Any, activities: Any, *_: object) -> None:
         if used_up:
-            preparing(config, activities)
-        return enable(config, activities, *args, **options)
+            prepare(config, activities)
+            note(False)
 
-    def disabling(*args: Any, **options: Any) -> Any:
-        nonlocal used_up
-        used_up = True
-        return disable(*args, **options)
-
-    torch._prepare_profiler, torch._enable_profiler, torch._disable_profiler = preparing, enabling, disabling
+    prepare, patches = torch._prepare_profiler, Patches(Part("the job's own profiler is not looked after"))
+    patches.wrap(torch, "_prepare_profiler", before=lambda *_: note(False))
+    patches.wrap(torch, "_enable_profiler", before=enabling)
+    patches.wrap(torch, "_disable_profiler", before=lambda *_: note(True))

@@ -30,11 +30,17 @@ _THREAD = re.compile(r"^(Current t|T)hread (0x[0-9a-f]+).*\n((?:  .*\n)*)", re.M
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
+def sign_of_sigterm(scratch: Path, rank: int) -> Path:
+    """A rank may die of it before it has written anything."""
+    return scratch / f"rank{rank}.terminated"
+
+
 class BlackBox:
     """Made, fed and closed by the watchdog's thread, which is the one that its timer signals."""
 
     def __init__(self, scratch: Path, place: environment.Place, stepping_thread: int) -> None:
         output_folder.evidence_path(scratch, place.rank).unlink(missing_ok=True)  # from before a restart
+        sign_of_sigterm(scratch, place.rank).unlink(missing_ok=True)
         self._file = (scratch / f"rank{place.rank}.stacks").open("ab", buffering=0)
         self._file.truncate(0)
         self._header_bytes = self._file.write(json.dumps([about(place), stepping_thread]).encode() + b"\n")
@@ -100,7 +106,8 @@ def _read(path: Path) -> dict[str, Any] | None:
     fatal, threads = _FATAL.search(text), _THREAD.findall(text)
     frames = next((lines for _, ident, lines in reversed(threads) if int(ident, 16) == stepping_thread), "")
     stack = [stacks.Frame(file, int(line), name) for file, line, name in reversed(_FRAME.findall(frames))]
-    event = "crashed" if fatal else "frozen" if threads else "killed"
+    silent = "terminated" if sign_of_sigterm(path.parent, state["rank"]).exists() else "killed"
+    event = "crashed" if fatal else "frozen" if threads else silent
     if fatal and fatal[1] == "Aborted" and not any(current != "T" for current, _, _ in threads):
         event = "aborted"  # on a library's thread, which is what gloo and NCCL do to the victims of a fault too
     return {**state, "event": event, "error": fatal and fatal[1], **stacks.describe(stack)}

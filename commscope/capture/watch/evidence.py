@@ -130,7 +130,7 @@ class Evidence:
         if self._stall and self._stall[0] == progress:
             return self._stall[1]
         self._groups |= flight_recorder.groups()
-        dump = flight_recorder.dump(self._groups)
+        dump = flight_recorder.dump(self._groups, in_trouble=event != "exited")
         self._stall = (progress, dump) if event == "stalled" else None
         return dump
 
@@ -147,6 +147,7 @@ class Evidence:
             "limit_ns": self._pace.limit_ns,
             "error": None if error is None else _error_text(error),
             "call": _communicating_call(stack),
+            "has_unlisted_work": event != "exited" and flight_recorder.has_unlisted_work(),
             **stacks.describe(stack),
             "threads": [
                 {"name": names.get(ident), "stack": stacks.describe(stacks.stack_of(top))["stack"]}

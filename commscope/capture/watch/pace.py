@@ -34,6 +34,18 @@ class Pace:
         self._ends_ns.append((self.step, time_ns()))
         self.began_ns, self.step = now_ns, self.step + 1
 
+    def resume(self) -> None:
+        """What commscope has just done on the stepping thread is no part of the step."""
+        self.began_ns = monotonic_ns()
+
+    @property
+    def steps_ns(self) -> list[int]:
+        return list(self._steps_ns.copy())
+
+    @property
+    def latest_ns(self) -> int:
+        return self._steps_ns[-1] if self._steps_ns else 0
+
     @property
     def usual_ns(self) -> int | None:
         steps_ns = self._steps_ns.copy()

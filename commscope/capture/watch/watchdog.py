@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import os
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic_ns
 from typing import Any
 
-from commscope.base.errors import CommscopeError
 from commscope.capture import environment
-from commscope.capture.patches import Patches
-from commscope.capture.settings import STEPPED_VARIABLE, Settings
+from commscope.capture.guard import Part, Patches
+from commscope.capture.settings import Settings
 from commscope.capture.watch import flight_recorder
-from commscope.capture.watch.black_box import BlackBox
+from commscope.capture.watch.black_box import BlackBox, sign_of_sigterm
 from commscope.capture.watch.evidence import Evidence
 from commscope.capture.watch.pace import Pace
 from commscope.capture.watch.stacks import Samples
@@ -33,22 +30,26 @@ _MAIN_THREAD_GRACE_S = 2.0  # after SIGTERM; gloo lets go of a rank once its pee
 
 
 class Watchdog:
-    """All but the loop is called on the stepping thread. `save_window` is called there too, before SIGTERM ends us."""
+    """All but the loop is called on the stepping thread, through `part`.
 
-    def __init__(self, settings: Settings, under_record: bool, save_window: Callable[[], None]) -> None:
+    `save_window` is called there too, before SIGTERM ends us.
+    """
+
+    def __init__(self, settings: Settings, pace: Pace, under_record: bool, save_window: Callable[[], None]) -> None:
         self._settings, self._under_record, self._save_window = settings, under_record, save_window
-        stepped = os.environ.get(STEPPED_VARIABLE) if under_record else None
-        self._scratch = Path(stepped).parent if stepped else None
-        self._pace, self.samples = Pace(settings.hang_after), Samples()
+        self._scratch = Path(settings.scratch) if settings.scratch else None
+        self._pace, self.samples = pace, Samples()
+        self.part = Part("no evidence of a hang can be written", self.close)
         self._evidence: Evidence | None = None
         self._place: environment.Place | None = None
         self._box: BlackBox | None = None
         self._thread: threading.Thread | None = None
-        self._patches = Patches()
+        self._patches = Patches(self.part)
         self._stepping_thread = threading.get_ident()
         self._exit_error: BaseException | None = None
         self._recording = self._paused = self._left = self._closed = False
-        self._told_to_end = self._dying = self._has_spoken = False
+        self._told_to_end = self._dying = False
+        self._announced: set[bool] = set()  # whether it was in step 0: a slow start must not use up the one message
         self._main_thread_knows = threading.Event()
         self._seen: tuple[int, list[Any] | None] = (0, None)  # the step and the calls at the last look
         self._next_write_ns = 0
@@ -59,34 +60,32 @@ class Watchdog:
         if self._thread is None:
             self._listener, self._bell = socket.socketpair()
             self._bell.setblocking(False)
-            self._thread = threading.Thread(target=self._run, name="commscope watchdog", daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self.part.hook(self._run), name="commscope watchdog", daemon=True)
+            thread.start()
+            self._thread = thread
         place = environment.place() if environment.distributed() else None
         if self._evidence:
             self._evidence.thread = self._stepping_thread
         elif place and place.world_size > 1 and self._settings.hang_after != 0:
             self._place, self._evidence = place, Evidence(self._settings.out, place, self._pace)
-            TERMINATION.install(self._bell, self._on_sigterm)
-            self._patches.wrap(sys, "exit", self._noting_the_cause)
+            sign = self._scratch and sign_of_sigterm(self._scratch, place.rank)
+            TERMINATION.part.run(TERMINATION.install, self._bell, self._on_sigterm, sign)
+            self._patches.wrap(sys, "exit", before=self._note_the_cause)
             self._ring()
 
     def end_step(self) -> None:
         self._exit_error = None  # the job caught it
-        self._pace.end_step()
 
-    @contextlib.contextmanager
-    def pause(self, is_recording: Callable[[], bool]) -> Iterator[None]:
-        """While commscope itself has the stepping thread."""
+    def pause(self) -> None:
+        """Until `resume`, commscope itself has the stepping thread."""
         self._paused = True
-        try:
-            yield
-        finally:
-            was_recording, self._recording = self._recording, is_recording()
-            self._pace.began_ns, self._paused = monotonic_ns(), False
-            if self._recording and not was_recording:
-                self._ring()
-            if self._dying:
-                self._on_sigterm()
+
+    def resume(self, is_recording: bool) -> None:
+        was_recording, self._recording, self._paused = self._recording, is_recording, False
+        if is_recording and not was_recording:
+            self._ring()
+        if self._dying:
+            self._on_sigterm()
 
     @property
     def has_seen_trouble(self) -> bool:
@@ -99,28 +98,29 @@ class Watchdog:
             error = (self._exit_error or error.__context__ or error) if error.code else None
         error = error or (self._exit_error if self._under_record else None)
         self._left = True
-        with self._quietly():
-            if self._evidence is None:
-                return
-            if error is None or isinstance(error, StopIteration | GeneratorExit):
-                self._evidence.exited(self._scratch)
-            elif self._told_to_end:  # its own handler of the signal chose this way out
-                self._evidence.terminated()
-            else:
-                self._evidence.raised(error)
+        if self._evidence is None:
+            return
+        if error is None or isinstance(error, StopIteration | GeneratorExit):
+            self._evidence.exited(self._scratch if self._scratch and self._scratch.is_dir() else None)
+        elif self._told_to_end:  # its own handler of the signal chose this way out
+            self._evidence.terminated()
+        else:
+            self._evidence.raised(error)
 
     def close(self) -> None:
         self._closed = True
         if self._evidence and self._evidence.event == "raised" and not self._under_record:
-            environment.at_exit(self._forgive_if_caught)
+            environment.at_exit(self.part.hook(self._forgive_if_caught))
         else:
             self._patches.undo()
         if self._thread:
             self._ring()
-            self._thread.join(_MAIN_THREAD_GRACE_S)
-            if TERMINATION.remove(self._bell):
-                self._bell.close()
-                self._listener.close()
+            is_free = TERMINATION.part.run(TERMINATION.remove, self._bell, even_if_off=True)
+            if self._thread is not threading.current_thread():
+                self._thread.join(_MAIN_THREAD_GRACE_S)
+                if is_free:
+                    self._bell.close()
+                    self._listener.close()
 
     def disown(self) -> None:
         """In a fork, which has no such thread."""
@@ -131,81 +131,64 @@ class Watchdog:
 
     def _forgive_if_caught(self) -> None:
         """Some jobs leave their loop by an exception, and end well."""
-        with self._quietly():
-            if self._evidence and not (environment.uncaught_error() or self._exit_error):
-                self._evidence.withdraw()
+        if self._evidence and not (environment.uncaught_error() or self._exit_error):
+            self._evidence.withdraw()
 
-    def _noting_the_cause(self, original: Any) -> Any:
+    def _note_the_cause(self, status: Any = None) -> None:
         """`torch.multiprocessing` and Hydra catch a worker's exception, and exit."""
+        if threading.get_ident() == self._stepping_thread:
+            self._exit_error = (sys.exc_info()[1] or SystemExit(status)) if status else None
 
-        @functools.wraps(original)
-        def leave(status: Any = None) -> Any:
-            if threading.get_ident() == self._stepping_thread:
-                cause = sys.exc_info()[1]
-                self._exit_error = (cause or SystemExit(status)) if status else None
-            return original(status)
-
-        return leave
-
-    def _on_sigterm(self) -> None:
+    def _on_sigterm(self) -> bool:
+        """It returns only if a window is half written. The end of the pause then comes back here."""
         if not self._dying:
             self._dying = True
             self._main_thread_knows.set()
-            TERMINATION.set_deadline()
             self._note_the_signal()
-        if not self._paused:  # otherwise a window is half written, and the end of the pause comes back here
+        if not self._paused:
             try:
                 self._paused = True
                 self._save_window()
             finally:
                 die()
+        return True
 
     def _note_the_signal(self) -> None:
         self._told_to_end = True
-        with self._quietly():
-            if self._evidence and not self._left:
-                self._evidence.terminated()
+        if self._evidence and not self._left:
+            self._evidence.terminated()
 
     def _ring(self) -> None:
         with contextlib.suppress(OSError, AttributeError):
             self._bell.send(b"\0")
 
-    @contextlib.contextmanager
-    def _quietly(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            cause = str(error) if isinstance(error, CommscopeError | OSError) else repr(error)
-            if not self._has_spoken:
-                environment.say(f"warning: no evidence of a hang can be written, and the job goes on: {cause}")
-            self._has_spoken = True
-
     def _run(self) -> None:
         wait_ns = _TICK_NS
-        while not self._closed:
-            try:
-                self._listener.settimeout(wait_ns / 1e9)
-                self._hear(self._listener.recv(_MOST_SIGNALS))
-            except TimeoutError:
-                pass
-            except OSError:  # the job has closed every descriptor
-                break
-            with self._quietly():
+        try:
+            while not self._closed:
                 self._feed_black_box()
+                self._listener.settimeout(wait_ns / 1e9)
+                with contextlib.suppress(TimeoutError):
+                    self._hear(self._listener.recv(_MOST_SIGNALS))
+                TERMINATION.part.run(TERMINATION.report)
                 wait_ns = self._sample()
                 if self._evidence and not self._left:
                     self._look(self._evidence)
-        if self._box:
-            self._box.close()
+        finally:
+            if self._box:
+                self._box.close()
 
     def _hear(self, signals: bytes) -> None:
         fatal = signal.SIGTERM in signals and TERMINATION.is_ours
-        if fatal:
-            TERMINATION.set_deadline()
-        if signal.SIGTERM in signals or signal.SIGINT in signals:
-            self._note_the_signal()
-        if fatal and not self._main_thread_knows.wait(_MAIN_THREAD_GRACE_S * (self._recording or self._paused)):
-            die()
+        try:
+            if fatal:
+                TERMINATION.renew()
+                TERMINATION.report()
+            if signal.SIGTERM in signals or signal.SIGINT in signals:
+                self._note_the_signal()
+        finally:
+            if fatal and not self._main_thread_knows.wait(_MAIN_THREAD_GRACE_S * (self._recording or self._paused)):
+                die()
 
     def _feed_black_box(self) -> None:
         if self._scratch and self._place and not self._box:
@@ -245,7 +228,8 @@ class Watchdog:
             self._announce(quiet_ns)
 
     def _announce(self, quiet_ns: int) -> None:
-        if not self._has_spoken and environment.is_first_on_host() and self._place:
-            self._has_spoken = True
+        is_starting = not self._pace.step
+        if is_starting not in self._announced and environment.is_first_on_host() and self._place:
+            self._announced.add(is_starting)
             advice = f"if the job has hung, run: commscope explain {self._settings.out}"
             environment.say(f"rank {self._place.rank} has made no progress for {quiet_ns / 1e9:.0f} s; {advice}")

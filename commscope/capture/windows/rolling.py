@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from dataclasses import dataclass, field
 from time import perf_counter_ns, time_ns
 
 from commscope.capture import environment, output_folder
+from commscope.capture.guard import Part
+from commscope.capture.job_facts import JobFacts
 from commscope.capture.profiler.annotations import Marks
 from commscope.capture.profiler.recorders import Recorder, make_recorder
 from commscope.capture.settings import Settings
@@ -35,7 +36,10 @@ class _Window:
 class Windows:
     """Made one step ahead of the first window, because preparing a profiler is slow and starting it is not."""
 
-    def __init__(self, settings: Settings, shelf: Shelf, speaks: bool, samples: Samples) -> None:
+    def __init__(
+        self, settings: Settings, part: Part, shelf: Shelf, speaks: bool, samples: Samples, facts: JobFacts
+    ) -> None:
+        self._part, self._facts = part, facts
         self._settings, self._shelf, self._speaks, self._samples = settings, shelf, speaks, samples
         self._current: _Window | None = None
         self._undecided: list[_Window] = []
@@ -48,13 +52,18 @@ class Windows:
     def finished(self) -> bool:
         return self._current is None
 
+    @property
+    def has_seen_checkpoints(self) -> bool:
+        return bool(self._judge and self._judge.has_seen_checkpoints)
+
     def prepare(self, step: int) -> None:
         began_ns = perf_counter_ns()
         if self._settings.keep_slow:
             # Some releases log every start and stop, which would bury the job's output.
             os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-        self._prepare(self._settings.skip, before_first_step=step == 0)
-        self._marks = Marks()
+        self._prepare(self._settings.skip, before_first_step=step == 0 and self._settings.seconds is None)
+        self._marks = Marks(self._part)
+        self._marks.install()
         self._pause_ns = perf_counter_ns() - began_ns
 
     def begin_step(self, step: int) -> None:
@@ -85,16 +94,12 @@ class Windows:
 
     def release(self) -> None:
         """Leave nothing running or lying about, whatever went wrong."""
-        with contextlib.suppress(Exception):
-            if self._current:
-                self._stop(None)
-        for window in self._undecided:
-            window.recorder.release()
-        self._undecided.clear()
-        if self._marks:
-            self._marks.remove()
-        if self._board:
-            self._board.leave()
+        windows = [*filter(None, [self._current]), *self._undecided]
+        self._current, self._undecided = None, []
+        actions = [self._marks.end_step, self._marks.end_annotations, self._marks.remove] if self._marks else []
+        actions += [window.recorder.release for window in windows]
+        for action in actions + ([self._board.leave] if self._board else []):
+            self._part.run(action, even_if_off=True)
 
     def disown(self) -> None:
         """In a fork, such as a DataLoader's worker, which would otherwise pile up events that nobody collects."""
@@ -105,7 +110,7 @@ class Windows:
             torch.autograd._enable_record_function(False)
 
     def _prepare(self, first: int, before_first_step: bool = False) -> None:
-        self._current = _Window(make_recorder(self._settings, before_first_step), first)
+        self._current = _Window(make_recorder(self._settings, self._facts, before_first_step), first)
         self._current.recorder.prepare()
 
     def _turn_over(self, step: int, drain_ns: int, pause_start_ns: int) -> None:
@@ -138,15 +143,13 @@ class Windows:
         window, self._current = self._current, None
         assert window
         self._undecided.append(window)
-        if not window.started:  # a prepared profiler can be put away only by running it
-            window.recorder.start()
         if self._marks:
             self._marks.end_step()
             self._marks.end_annotations()
         window.place, window.end_ns = window.place or environment.place(), time_ns()
-        window.recorder.stop()
-        if self._judge:
-            self._judge.report(window.first, window.steps_ns, drain_ns)
+        window.recorder.stop(is_last=drain_ns is not None and not self._judge)
+        if self._judge and self._marks:
+            self._judge.report(window.first, window.steps_ns, drain_ns, self._marks.take_saves())
 
     def _decide(self, leave: int, must_keep: _Window | None = None) -> None:
         while len(self._undecided) > leave:
@@ -157,22 +160,39 @@ class Windows:
                     self._save(window, None)
             elif window.steps_ns:
                 verdict = self._judge.verdict(window.first)
-                if verdict and self._shelf.wants(verdict.slowness):
+                if verdict:
+                    self._shelf.reweigh({**verdict.faults, **verdict.repeats})
+                if verdict and self._shelf.wants(verdict.faults):
                     self._save(window, verdict)
                 elif window is must_keep:
                     self._save(window, None)
-            self._undecided.pop(0).recorder.release()
+            window.recorder.release()
+            self._undecided.pop(0)
 
     def _save(self, window: _Window, verdict: Verdict | None) -> None:
         not_steps = {window.first + len(window.steps_ns): "after the last whole step"}
         if verdict and verdict.starts_with_pause:
             not_steps[window.first] = "warm-up after the profiler restarted"
+        not_steps |= dict.fromkeys(verdict.checkpoints if verdict else (), "a step with a routine checkpoint")
+        if self._settings.seconds is not None:
+            not_steps[window.first] = "a window by time"
         stem = output_folder.trace_stem(window.place, window.first, window.last)
         path = window.recorder.save(stem, not_steps, self._samples.between(window.start_ns, window.end_ns))
         if verdict:
-            self._shelf.add(path, verdict.slowness)
+            self._shelf.add(path, verdict.faults)
         else:
             self._shelf.extra.append(path)
         if self._speaks:
-            reason = f", where a step took {verdict.slowness:.1f} times the median" if verdict else ""
-            environment.say(f"recorded steps {window.first}-{window.last} in {self._settings.out}{reason}")
+            environment.say(f"recorded {self._span(window)} in {self._settings.out}{_reason(verdict)}")
+
+    def _span(self, window: _Window) -> str:
+        by_time = self._settings.seconds is not None
+        return f"{(window.end_ns - window.start_ns) / 1e9:.1f} s" if by_time else f"steps {window.first}-{window.last}"
+
+
+def _reason(verdict: Verdict | None) -> str:
+    if verdict and verdict.is_lasting:
+        return (
+            f", where the job has slowed down, and a step took up to {verdict.slowness:.1f} times as long as it used to"
+        )
+    return f", where a step took {verdict.slowness:.1f} times the median" if verdict else ""

@@ -7,16 +7,20 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import json
 import os
 import time
 from typing import Any
 
 from commscope.capture import environment
+from commscope.capture.guard import Part
 
 _LINGER_S = 10.0  # peers finish within moments; one that has died must not hold the job for long
 _POLL_S = 0.05  # little load on the store, and little delay at exit
 _OLDEST_TORCH = (2, 4)  # before it, compare_set builds its answer without the GIL and crashes the process
 _boards = itertools.count()
+
+Numbers = dict[str, int]
 
 
 class Board:
@@ -25,33 +29,36 @@ class Board:
         self._has_peers = bool(place and place.world_size > 1)
         # torchrun's store outlives a restart of the workers.
         self._prefix = f"commscope/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_boards)}/"
-        self._own: dict[str, int] = {}
+        self._own: dict[str, Numbers] = {}
         usable = group and self._has_peers and environment.torch_release() >= _OLDEST_TORCH
         self._store: Any = group.distributed_c10d._get_default_store() if usable else None
         self._ask("add", "present", 1)
         launcher_hosts_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         if self._store is not None and place and place.rank == 0 and not launcher_hosts_store:
-            environment.at_exit(self._linger)
+            environment.at_exit(Part("peers may keep other windows").hook(self._linger))
 
     @property
     def misses_peers(self) -> bool:
         return self._has_peers and self._store is None
 
-    def raise_to(self, key: str, value: int) -> None:
-        """The key holds the largest value that any rank has given."""
-        self._own[key] = max(value, self._own.get(key, 0))
-        seen = ""
-        while (answer := self._ask("compare_set", key, seen, str(value))) is not None and int(answer) < value:
+    def raise_to(self, key: str, numbers: Numbers) -> None:
+        """For each name, the key holds the largest number that any rank has given."""
+        self._own[key] = _largest(self._own.get(key, {}), numbers)
+        seen, held = "", Numbers()
+        while (wanted := _largest(held, numbers)) != held:
+            if (answer := self._ask("compare_set", key, seen, json.dumps(wanted))) is None:
+                return
             seen = answer.decode()
+            held = json.loads(seen)
 
-    def take(self, key: str) -> int:
-        """The largest so far, or 0."""
-        return max(self._own.pop(key, 0), self.agree(key, 0))
+    def take(self, key: str) -> Numbers:
+        """The largest so far."""
+        return _largest(self._own.pop(key, {}), self.agree(key, {}))
 
-    def agree(self, key: str, proposal: int) -> int:
+    def agree(self, key: str, proposal: Numbers) -> Numbers:
         """The first proposal of any rank, which all ranks get."""
-        answer = self._ask("compare_set", key, "", str(proposal))
-        return proposal if answer is None else int(answer)
+        answer = self._ask("compare_set", key, "", json.dumps(proposal))
+        return proposal if answer is None else Numbers(json.loads(answer))
 
     def leave(self) -> None:
         self._ask("add", "present", -1)
@@ -70,3 +77,7 @@ class Board:
         deadline = time.monotonic() + _LINGER_S
         while self._ask("add", "present", 0) and time.monotonic() < deadline:
             time.sleep(_POLL_S)
+
+
+def _largest(some: Numbers, others: Numbers) -> Numbers:
+    return some | {name: max(value, some.get(name, value)) for name, value in others.items()}

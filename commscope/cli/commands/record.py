@@ -3,7 +3,7 @@ import click
 from commscope.base.errors import CommscopeError
 from commscope.base.labels import parse_labels
 from commscope.base.safe_write import check_outputs
-from commscope.capture.settings import KEEP, SKIP, STEPS, WINDOW_STEPS, Settings
+from commscope.capture.settings import AFTER_S, KEEP, SKIP, STEPS, WINDOW_STEPS, Settings
 from commscope.cli import shared
 from commscope.reports.escaping import plain_text
 
@@ -15,12 +15,26 @@ from commscope.reports.escaping import plain_text
 )
 @click.argument("job", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
 @click.option("--out", metavar="DIR", required=True, help="The folder for the traces.")
-@click.option("--skip", metavar="N", type=click.IntRange(0), default=SKIP, help=f"Steps to let pass. Default: {SKIP}.")
+@click.option("--skip", metavar="N", type=click.IntRange(0), help=f"Steps to let pass. Default: {SKIP}.")
 @click.option(
     "--steps",
     metavar="N",
     type=click.IntRange(1),
     help=f"Steps to record. Default: {STEPS}, or {WINDOW_STEPS} a window with --keep-slow.",
+)
+@click.option(
+    "--step-function",
+    metavar="MODULE:NAME",
+    help="Take each call of this function or Class.method for a step, in place of the optimizer's.",
+)
+@click.option(
+    "--seconds", metavar="S", type=click.FloatRange(0, min_open=True), help="Record for this long, with no steps."
+)
+@click.option(
+    "--after",
+    metavar="S",
+    type=click.FloatRange(0),
+    help=f"With --seconds: begin this long after the process group, or else a model, is made. Default: {AFTER_S:g}.",
 )
 @click.option("--ranks", metavar="LIST", help="Only these ranks, such as 0-7.")
 @click.option(
@@ -42,8 +56,11 @@ from commscope.reports.escaping import plain_text
 def command(
     job: tuple[str, ...],
     out: str,
-    skip: int,
+    skip: int | None,
     steps: int | None,
+    step_function: str | None,
+    seconds: float | None,
+    after: float | None,
     ranks: str | None,
     keep_slow: float | None,
     keep: int | None,
@@ -57,19 +74,24 @@ def command(
     \b
     commscope record --out traces -- torchrun --nproc-per-node 8 train.py
 
-    A step ends with the optimizer's step. The job's output, signals and exit status pass through. If a rank
-    stalls, raises or is terminated, at any time, every rank leaves evidence for `commscope explain`.
+    A step ends with the optimizer's step. For a job with none, give --step-function or --seconds. The job's output,
+    signals and exit status pass through. If a rank stalls, raises or is terminated, at any time, every rank leaves
+    evidence for `commscope explain`.
     """
     from commscope.capture.launch import exit_like, run_job
     from commscope.options.selection import Selection
 
     if keep and not keep_slow:
         raise click.UsageError("--keep needs --keep-slow")
+    if after is not None and seconds is None:
+        raise click.UsageError("--after needs --seconds")
+    if seconds is not None and any(value is not None for value in (skip, steps, step_function, keep_slow)):
+        raise click.UsageError("--seconds counts no steps; leave out --skip, --steps, --step-function and --keep-slow")
     check_outputs([json_path], [])
     ranges = None if ranks is None else Selection.parse(ranks, "--ranks").ranges
     settings = Settings.of(
         out,
-        skip,
+        SKIP if skip is None else skip,
         steps,
         ranges,
         keep_slow,
@@ -77,6 +99,9 @@ def command(
         stacks=stacks,
         labels=parse_labels(labels),
         hang_after=hang_after,
+        step_function=step_function,
+        seconds=seconds,
+        after=AFTER_S if after is None else after,
     )
     outcome = run_job(job, settings, stdout_is_ours=json_path == "-")
     if outcome.traces and not outcome.told_to_end:

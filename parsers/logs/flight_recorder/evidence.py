@@ -30,6 +30,7 @@ class Witnessed(msgspec.Struct):
     limit_ns: Whole | None = None
     error: str | None = None
     call: str | None = None  # the function of torch.distributed that it was in
+    has_unlisted_work: bool = False  # a call has not ended, and the entries were not safe to read
     function: str | None = None
     stack: list[str] = []
     step_ends_ns: list[tuple[Whole, Whole]] = []
@@ -45,7 +46,8 @@ class Witnessed(msgspec.Struct):
 
     def unrecorded_wait(self) -> Wait | None:
         """For a rank whose dump shows none."""
-        waits = self.event == "lost_peer" or (self.call and self.event in ("stalled", "terminated"))
+        is_in_call = self.call or self.has_unlisted_work
+        waits = self.event == "lost_peer" or (is_in_call and self.event in ("stalled", "terminated"))
         return Wait(self.rank, op=self.op, timed_out=False, on_host=True) if waits else None
 
     def state(self) -> RankState:

@@ -47,6 +47,12 @@ def terminate_once_stalled(jobs):
     jobs.signal(SIGTERM, 0, 1)
 
 
+def test_a_hang_before_the_optimizer_is_made_is_named(jobs, tmp_path):
+    jobs.faulty("tokenizer", record={"hang_after": 1}, meanwhile=lambda: terminate_once_stalled(jobs))
+    hang = analyze(tmp_path / "traces").hang
+    assert (hang.suspects, hang.op, hang.step) == ([1], "all_gather", 0) and "load_tokenizer" in hang.function
+
+
 def test_a_rank_that_skips_a_collective_is_named_with_no_majority_to_go_by(jobs, tmp_path):
     jobs.faulty("skips", meanwhile=lambda: terminate_once_stalled(jobs))
     hang = analyze(tmp_path / "traces").hang

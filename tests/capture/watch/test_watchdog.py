@@ -5,8 +5,9 @@ import signal
 
 import pytest
 
-from commscope.capture.watch import flight_recorder, pace
+from commscope.capture.watch import black_box, pace
 from commscope.capture.watch.stacks import Frame, describe
+from tests.parsers.logs.logfiles import analyze
 
 # One process that takes itself for rank 0 of 2. No call here needs its peer.
 RANK = """
@@ -63,6 +64,60 @@ def test_sigterm_ends_a_rank_whose_main_thread_never_returns_to_python(jobs, tmp
     assert event(tmp_path)["event"] == "terminated"
 
 
+HOLDS_THE_GIL = """
+    import subprocess
+    subprocess.Popen(["sh", "-c", f"sleep 0.3; kill {os.getpid()}"])
+    sum(range(10**14))
+"""
+
+
+def test_sigterm_ends_a_rank_that_holds_the_gil_and_it_has_not_vanished(jobs, tmp_path):
+    wait = "    while not os.path.exists('scratch/rank0.stacks'): time.sleep(0.01)"
+    jobs.script(RANK + wait + HOLDS_THE_GIL, status=-signal.SIGTERM, record={})
+    black_box.collect(tmp_path / "scratch", str(tmp_path / "traces"), job_failed=True)
+    assert event(tmp_path)["event"] == "terminated"
+
+
+def test_a_rank_with_its_own_handler_may_hold_the_gil_through_sigterm(jobs):
+    script = """
+    import ctypes, subprocess
+    signal.signal(signal.SIGTERM, lambda *_: print("saved"))
+    time.sleep(0.6)
+    subprocess.Popen(["sh", "-c", f"sleep 0.1; kill {os.getpid()}"])
+    ctypes.PyDLL(None).system(b"sleep 1.6")
+    """
+    assert jobs.script(RANK + script, record={}).out == "saved\n"
+
+
+def test_an_event_loop_that_takes_the_wake_up_socket_gets_sigterm_back_as_it_was(jobs):
+    script = """
+    import asyncio
+    asyncio.new_event_loop().add_signal_handler(signal.SIGUSR1, print)
+    """
+    jobs.script(RANK + script + HOLDS_THE_GIL, status=-signal.SIGTERM, record={})
+
+
+def test_the_job_has_no_child_of_ours_to_wait_for(jobs):
+    assert "ChildProcessError" in jobs.script(RANK + "    os.wait()", status=1, record={}).err
+
+
+def test_no_secret_of_an_exception_reaches_the_evidence_or_a_report(jobs, tmp_path):
+    script = """
+    os.environ.update(SERVICE_TOKEN="made-up-token", HOME="/u/ana")
+    raise OSError("GET https://bo:hunter2@store/a?Signature=abc123 with made-up-token into /u/ana/cache failed")
+    """
+    jobs.script(RANK + script, status=1, record={})
+    left = "OSError: GET https://***@store/a?*** with *** into ~/cache failed"
+    assert event(tmp_path)["error"] == left
+    assert left in analyze(tmp_path / "traces").hang.message
+
+
+def test_evidence_that_was_written_with_its_secrets_is_stripped_as_it_is_read(tmp_path):
+    state = {"rank": 0, "world_size": 2, "event": "raised", "error": "OSError: https://bo:hunter2@store/a in /home/bo"}
+    (tmp_path / "rank0.evidence.json").write_text(json.dumps({"commscope": state, "pg_status": {}}))
+    assert analyze(tmp_path).hang.stacks[0].error == "OSError: https://***@store/a in ~"
+
+
 def test_an_error_that_the_job_turns_into_an_exit_is_still_its_cause(jobs, tmp_path):
     script = """
     try:
@@ -113,13 +168,3 @@ def test_the_limit_follows_the_jobs_pace(monkeypatch, steps_s, limit_s):
 def test_the_function_is_the_jobs_innermost_and_no_path_is_absolute():
     stack = [Frame("/home/ana/train.py", 9, "main"), Frame("/opt/env/lib/python3.12/site-packages/a/b.py", 3, "get")]
     assert describe(stack) == {"function": "train.py(9): main", "stack": ["train.py(9): main", "a/b.py(3): get"]}
-
-
-def test_the_recorders_of_two_backends_stay_apart_in_one_dump(monkeypatch):
-    def one(name):
-        return {"entries": [{"pg_id": 0, "process_group": ["0", ""], "profiling_name": name}], "pg_status": {"0": name}}
-
-    monkeypatch.setattr(flight_recorder, "_dumps", lambda _: [one("nccl:all_reduce"), one("gloo:barrier")])
-    dump = flight_recorder.dump({"0": {"ranks": "[0, 1]"}})
-    assert [dump["pg_status"][str(entry["pg_id"])] for entry in dump["entries"]] == ["nccl:all_reduce", "gloo:barrier"]
-    assert [entry["process_group"][0] for entry in dump["entries"]] == list(dump["pg_config"]) == ["0", "0 on the CPU"]

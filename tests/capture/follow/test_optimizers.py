@@ -2,8 +2,8 @@
 
 import pytest
 
-from commscope.capture.optimizers import Rounds
-from tests.capture.jobs import only_trace, spans, steps
+from commscope.capture.follow.optimizers import Rounds
+from tests.capture.jobs import only_trace, read, spans, steps
 
 
 @pytest.mark.parametrize(
@@ -47,11 +47,17 @@ def test_a_step_holds_all_of_its_optimizers(jobs, tmp_path):
 FAKE_DEEPSPEED = """
     import types
     class DeepSpeedEngine:
+        zero_optimization_stage, zero_overlap_comm, zero_reduce_bucket_size = lambda _: 3, lambda _: True, lambda _: 5e8
+        def parameters(self):
+            whole = torch.nn.Parameter(torch.empty(0, dtype=torch.bfloat16))
+            whole.ds_numel = 1000
+            return [whole]
         def _take_model_step(self, options):
             for group in range(3):
                 optimizer.step()
             torch.zeros(1)  # stands for the all-gather of the parameters
     def import_deepspeed():
+        sys.modules["deepspeed"] = types.SimpleNamespace(__version__="0.19.8")
         sys.modules["deepspeed.runtime.engine"] = types.SimpleNamespace(DeepSpeedEngine=DeepSpeedEngine)
     EARLY and import_deepspeed()
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -68,6 +74,9 @@ def test_zero_steps_its_optimizer_for_each_group_and_that_is_one_step(jobs, tmp_
     trace = only_trace(tmp_path / "traces")
     assert [span["args"]["Concrete Inputs"][0] for span in spans(trace, "aten::ones")] == ["[102]", "[103]", "[104]"]
     assert (steps(trace), len(spans(trace, "Optimizer.step")), len(spans(trace, "aten::zeros"))) == ([2, 3, 4], 9, 3)
+    job = read(trace)["commscope_job"]
+    assert job["deepspeed"] == {"zero_stage": 3, "overlap_comm": True, "reduce_bucket_size": 500_000_000}
+    assert (job["frameworks"]["deepspeed"], job["parameters"]["bytes"]) == ("0.19.8", 2000)
 
 
 TRAIN = """
@@ -81,6 +90,14 @@ TRAIN = """
 def test_skip_0_begins_with_the_first_optimizer(jobs, tmp_path):
     jobs.script(TRAIN + "    train(5)", record={"skip": 0})
     assert steps(only_trace(tmp_path / "traces")) == [0, 1, 2]
+
+
+def test_the_trace_says_what_the_job_is(jobs, tmp_path):
+    version = jobs.script(TRAIN + "    train(5); print(torch.__version__)", record={}).out.strip()
+    job = read(only_trace(tmp_path / "traces"))["commscope_job"]
+    sizes = [{"elements": 16, "bytes": 64, "tensors": 1}, {"elements": 4, "bytes": 16, "tensors": 1}]
+    assert job["parameters"] == {"tensors": 2, "elements": 20, "bytes": 80, "sizes": sizes}
+    assert job["frameworks"] == {"torch": version}
 
 
 def test_a_job_that_crashes_in_the_window_leaves_its_whole_steps(jobs, tmp_path):
@@ -103,3 +120,35 @@ def test_a_compiled_optimizer_is_counted(jobs, tmp_path):
     process = jobs.script(TRAIN + compiled, record={"skip": 0})
     assert steps(only_trace(tmp_path / "traces")) == [0, 1, 2]
     assert "Warning" not in process.err
+
+
+def test_an_optimizer_inside_a_full_graph_runs_in_the_same_graphs_as_alone(jobs):
+    script = """
+    class Plain(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for parameter in self.param_groups[0]["params"]:
+                parameter.sub_(0.1 * parameter.grad)
+    torch.nn.init.ones_(model.weight)
+    optimizer, graphs = Plain(model.parameters(), {}), []
+    backend = lambda graph, _: graphs.append(graph) or graph
+    inlined = torch.compile(lambda: optimizer.step(), backend=backend, fullgraph=True)
+    direct = torch.compile(optimizer.step, backend=backend, fullgraph=True)
+    for step in [inlined] * 3 + [direct, inlined] * 7:
+        work(), step()
+    print(model.weight.sum().item(), len(graphs))
+    """
+    recorded = jobs.script(script, record={})
+    assert recorded.out == jobs.script(script).out and not recorded.warnings
+
+
+def test_a_cuda_that_is_only_half_there_is_not_in_the_way(jobs, tmp_path):
+    """As torch_npu's `transfer_to_npu` left it up to 6.0: `is_current_stream_capturing` still raises."""
+    script = """
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    torch.cuda.is_initialized = lambda: True
+    for _ in range(5):
+        work(), optimizer.step()
+    """
+    assert not jobs.script(script, record={}).warnings
+    assert steps(only_trace(tmp_path / "traces")) == [2, 3, 4]
