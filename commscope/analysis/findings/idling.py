@@ -60,7 +60,8 @@ def _late_host(document: Document, why: WhyIdle, cost: int) -> Finding:
         message += " No host span shows what it does then."
     if faster := next((row.saving_ns for row in document.what_if if row.scenario == "host=2x"), None):
         message += f" A host twice as fast saves {pace.bare(faster)}."
-    if any(span.kind == "python" for span in why.spans):
+    # `record` samples the functions of any long step. Only full stacks hold built-ins and modules too.
+    if any(span.kind == "python" and span.name.startswith(("<built-in ", "nn.Module: ")) for span in why.spans):
         message += " Recording Python stacks slows the host, so check without them."
     advice = (
         "Take that work out of the step, or move it to another thread or process."
