@@ -69,6 +69,7 @@ class NoteCode(str, Enum):
     ASYNC_COLLECTIVES = "async_collectives", "info", Concern.EXPOSURE
     CPU_RUN = "cpu_run", "info", Concern.EXPOSURE
     GLOO_ON_DEVICE = "gloo_on_device", "info", Concern.EXPOSURE
+    UNKNOWN_STREAM_WAITS = "unknown_stream_waits", "info", Concern.SAVINGS
     UNKNOWN_SIZES = "unknown_sizes", "info", Concern.BANDWIDTH
     REFERENCE = "reference", "warning", Concern.BANDWIDTH
     LINKS_ASSUMED = "links_assumed", "info", Concern.LINKS

@@ -5,8 +5,10 @@ import numpy as np
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array, gather, group_ids, last_at_or_before, lookup, max_by
 from commscope.columnar.intervals import enclosing
+from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.host_spans import BACKWARD_NODE, COLLECTIVE_RANGE
+from commscope.model.notes import Note, noted
 from commscope.model.step_markers import may_mark_steps
 from commscope.model.vocabulary import ANNOTATION, CALL, HOST, OPERATOR, PYTHON, SPAN_KINDS
 from commscope.parsers.common.json_numbers import whole_number
@@ -81,6 +83,18 @@ def recorded_waits_ns(spans: Spans, rows: Rows, owners: Owners) -> Array | None:
     consumer = last_at_or_before(own[::-1], -rows.link[::-1], waiting, -waits.link)
     found = (producer >= 0) & (consumer >= 0) & (record >= 0)
     return max_by(len(rows) - 1 - consumer[found], rows.end_ns[producer[found]], len(rows)).clip(min=NONE)
+
+
+def sourceless_waits(spans: Spans) -> list[Note]:
+    """From CUDA 12.9, Kineto does not record the events that streams wait for, and writes -1 for each one's stream."""
+    waits = spans.where(lambda site: site.cat == fields.SYNC and site.name == fields.STREAM_WAIT)
+    if not len(waits) or np.any(spans.arg_numbers(waits, lambda args: whole_number(args.get("wait_on_stream"))) >= 0):
+        return []
+    message = (
+        "The trace's waits between streams do not name the stream waited for, as happens from CUDA 12.9. "
+        "Which work waited for which is inferred from timing."
+    )
+    return [noted(NoteCode.UNKNOWN_STREAM_WAITS, message, len(waits))]
 
 
 def launching_ranges(spans: Spans, around: Around) -> Labels:

@@ -23,7 +23,13 @@ from commscope.parsers.common.json_numbers import small_number, whole_number
 from commscope.parsers.common.limits import BARELY_USED
 from commscope.parsers.kineto.collectives import describe_collectives, process_groups
 from commscope.parsers.kineto.gloo import cpu_work
-from commscope.parsers.kineto.host import host_spans, launching_ranges, recorded_waits_ns, thread_names
+from commscope.parsers.kineto.host import (
+    host_spans,
+    launching_ranges,
+    recorded_waits_ns,
+    sourceless_waits,
+    thread_names,
+)
 from commscope.parsers.kineto.missing_kernels import keep_recorded_steps, lost_launches
 from commscope.parsers.kineto.owners import MERGED_PID_STRIDE, Owners, distributed_info
 from commscope.parsers.kineto.serving import aside_by_content, with_replicas_apart
@@ -114,6 +120,7 @@ def _work(
     if len(rows):
         work = _device_work(spans, rows, owners, groups, options)
         coverage = _coverage(spans, rows, work, notes)
+        notes += sourceless_waits(spans)
         return _check_for_communication(spans, work, owners, groups, backends, options, notes), coverage
     if _is_cpu_run(spans, backends):
         events, owner = cpu_work(spans, owners, groups, options, notes)
