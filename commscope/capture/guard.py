@@ -17,6 +17,7 @@ from commscope.capture import environment
 
 Value = TypeVar("Value")
 Action = Callable[..., object]
+_handler_of = signal.getsignal  # before it is wrapped
 
 
 def _no_compiler(callback: object = None) -> Any:
@@ -71,7 +72,7 @@ class Part:
 
 def _comes_from_a_signal_handler(error: Exception) -> bool:
     """Python runs the job's handlers in the middle of our code too. What they raise is the job's."""
-    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    handlers = [getattr(_handler_of(number), "__code__", None) for number in signal.valid_signals()]
     return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
@@ -82,9 +83,11 @@ def wrapped(
     before: Action | None = None,
     after: Action | None = None,
     always: Action | None = None,
+    instead: Action | None = None,
     even_if_off: bool = False,
 ) -> Callable[..., Any]:
-    """`after` follows a return, and `always` an exception too. Each action gets the call's positional arguments.
+    """`after` follows a return, and `always` an exception too. Each gets the call's positional arguments.
+    `instead` gets the result, and may give another.
 
     Where `torch.compile` traces into the call, it finds only the original, so the job's graphs stay as they were.
     """
@@ -104,7 +107,8 @@ def wrapped(
                 part.run(always, *args, even_if_off=even_if_off)
         if after:
             part.run(after, *args, even_if_off=even_if_off)
-        return result
+        other = instead and part.run(instead, result)
+        return result if other is None else other
 
     _keep_out_of_the_compiler(wrapper)
     return functools.update_wrapper(wrapper, original)

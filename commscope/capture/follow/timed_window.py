@@ -8,6 +8,7 @@ system call is interrupted.
 from __future__ import annotations
 
 import _thread
+import os
 import re
 import signal
 import sys
@@ -19,14 +20,12 @@ from types import FrameType
 from commscope.base.errors import CommscopeError
 from commscope.capture.follow.follower import Follower, can_switch_profiler
 from commscope.capture.guard import Part, Patches
+from commscope.capture.watch.stacks import OURS
 
 _RETRY_S = 0.005  # the interval at which Python hands the GIL over
-# Where PyTorch's C++ may have called back into Python, and will then put the thread's profiler back as it was; and
-# the middle of an import, a compilation or our own work. Its layers, collectives and decorators are plain Python.
-_UNSAFE_FILE = re.compile(
-    r"[/\\]torch(_npu)?[/\\](?!(nn|distributed|cuda|npu|amp)[/\\]|utils[/\\]_contextlib\.py)"
-    r"|^<frozen importlib|[/\\]commscope[/\\]capture[/\\]"
-)
+# The parts of PyTorch that are plain Python. Elsewhere it may be compiling, or its C++ may have called back into
+# Python, and will then put the thread's profiler back as it was.
+_PLAIN = re.compile(r"(nn|distributed|multiprocessing|cuda|npu|amp)/|utils/_contextlib\.py")
 
 
 class TimedWindow:
@@ -88,6 +87,11 @@ class TimedWindow:
 def _is_safe(frame: FrameType | None) -> bool:
     if frame is None or not threading.main_thread().is_alive():
         return False
-    codes = (own.f_code for own, _ in traceback.walk_stack(frame))
-    is_called_back = any(_UNSAFE_FILE.search(code.co_filename) or code.co_name.startswith("__torch_") for code in codes)
-    return not is_called_back and can_switch_profiler()
+    roots = [module.__path__[0] + os.sep for name in ("torch", "torch_npu") if (module := sys.modules.get(name))]
+    for code in (own.f_code for own, _ in traceback.walk_stack(frame)):
+        path = code.co_filename
+        if path.startswith(OURS) or code.co_name.startswith("__torch_"):
+            return False
+        if any(path.startswith(root) and not _PLAIN.match(path, len(root)) for root in roots):
+            return False
+    return can_switch_profiler()

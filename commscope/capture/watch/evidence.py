@@ -77,6 +77,9 @@ class Evidence:
     def quiet_ns(self) -> int:
         return monotonic_ns() - max(self.quiet_since_ns, self._pace.began_ns)
 
+    def note_groups(self) -> None:
+        self._groups = self._groups | flight_recorder.groups()
+
     def stalled(self) -> None:
         self._write("stalled")
 
@@ -129,7 +132,7 @@ class Evidence:
         progress = flight_recorder.progress()
         if self._stall and self._stall[0] == progress:
             return self._stall[1]
-        self._groups |= flight_recorder.groups()
+        self.note_groups()
         dump = flight_recorder.dump(self._groups, in_trouble=event != "exited")
         self._stall = (progress, dump) if event == "stalled" else None
         return dump

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from commscope.capture.watch import termination
 
 _LIBRARY = re.compile(r".*[/\\](?:(?:site|dist)-packages|lib(?:64)?[/\\]python3\.\d+t?)[/\\]|(?=<frozen )")
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _MOST_FRAMES = 64  # the innermost; a runaway recursion must not flood the evidence
 _MOST_SPANS = 20_000  # a few megabytes; the oldest belong to windows that are long decided
 
@@ -55,7 +55,7 @@ def stack_of_error(error: BaseException) -> list[Frame]:
 
 def describe(stack: Sequence[Frame]) -> dict[str, Any]:
     """`function` is the innermost of the job's own, or else the innermost of all."""
-    stack = [frame for frame in stack if not frame.path.startswith(_OURS)]
+    stack = [frame for frame in stack if not frame.path.startswith(OURS)]
     own = [frame for frame in stack if not _LIBRARY.match(frame.path)] or stack
     return {"function": str(own[-1]) if own else None, "stack": list(map(str, stack[-_MOST_FRAMES:]))}
 
@@ -78,7 +78,7 @@ class Samples:
     def take(self, thread: int, step: int) -> None:
         frame, now_ns = sys._current_frames().get(thread), time_ns()
         calls = [(id(own), own.f_code) for own, _ in traceback.walk_stack(frame)][::-1] if frame else []
-        calls = [call for call in calls if not call[1].co_filename.startswith(_OURS)]
+        calls = [call for call in calls if not call[1].co_filename.startswith(OURS)]
         kept = []
         for call, (known, span) in zip(calls, self._open if step == self._step else (), strict=False):
             if call != known:

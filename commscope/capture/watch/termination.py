@@ -20,6 +20,8 @@ from commscope.base.errors import CommscopeError
 from commscope.capture.guard import Part, Patches
 from commscope.capture.watch import sentinel
 
+_signal, _getsignal, _set_wakeup_fd = signal.signal, signal.getsignal, signal.set_wakeup_fd  # before they are wrapped
+
 
 def _python_api(name: str, *arguments: int) -> int:
     """The C functions see a handler that a library has set, and work on any thread."""
@@ -83,10 +85,20 @@ class Termination:
         if _python_api("PyOS_getsig", signal.SIGTERM) == signal.SIG_DFL and os.getpid() != 1:
             self._line = _start_sentinel(bell, sign)
             _set_wakeup_fd(self._line.fileno(), warn_on_full_buffer=False)
-            signal.signal(signal.SIGTERM, self._handle)
+            _signal(signal.SIGTERM, self._handle)
             self._native_handler = _python_api("PyOS_getsig", signal.SIGTERM)
             self.renew()
             self.report()
+
+    def hide(self) -> None:
+        """A job may set its handler only if there is none, or die after it only if there was none. So it sees none."""
+
+        def seen(handler: object) -> object:
+            return signal.SIG_DFL if handler == self._handle else None
+
+        if self._line:
+            self._patches.wrap(signal, "getsignal", instead=seen)
+            self._patches.wrap(signal, "signal", instead=seen, after=lambda *_: self.report())
 
     def remove(self, bell: socket.socket | None) -> bool:
         """Whether the socket may be closed. Only the main thread can take it back."""
@@ -96,7 +108,7 @@ class Termination:
 
     @property
     def is_ours(self) -> bool:
-        return signal.getsignal(signal.SIGTERM) == self._handle
+        return _getsignal(signal.SIGTERM) == self._handle
 
     def renew(self) -> None:
         """The handler serves once, so that the sentinel's SIGTERM kills. A launcher's second one should not."""
@@ -117,7 +129,7 @@ class Termination:
 
     def _handle(self, *_: object) -> None:
         # Unless it is ours, the job's handler is calling the one that it replaced.
-        if signal.getsignal(signal.SIGTERM) == self._handle and not self.part.run(self._hear):
+        if _getsignal(signal.SIGTERM) == self._handle and not self.part.run(self._hear):
             die()
 
     def _hear(self) -> bool:
@@ -132,7 +144,7 @@ class Termination:
 
     def _stand_down(self) -> None:
         self._last_words = None
-        is_ours = signal.getsignal(signal.SIGTERM) == self._handle
+        is_ours = _getsignal(signal.SIGTERM) == self._handle
         if threading.current_thread() is not threading.main_thread():
             if is_ours:
                 _python_api("PyOS_setsig", signal.SIGTERM, signal.SIG_DFL)
@@ -141,7 +153,7 @@ class Termination:
                     self._line.send(bytes([sentinel.NOT_FATAL]), getattr(socket, "MSG_NOSIGNAL", 0))
             return
         if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _signal(signal.SIGTERM, signal.SIG_DFL)
         self._patches.undo()
         line, bell, self._line, self._bell = self._line, self._bell, None, None
         if bell and (own := _set_wakeup_fd(-1)) not in (bell.fileno(), (line or bell).fileno()):
@@ -165,5 +177,4 @@ class Termination:
             self._release()
 
 
-_set_wakeup_fd = signal.set_wakeup_fd
 TERMINATION = Termination()

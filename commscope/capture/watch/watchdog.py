@@ -66,10 +66,13 @@ class Watchdog:
         place = environment.place() if environment.distributed() else None
         if self._evidence:
             self._evidence.thread = self._stepping_thread
+            self._evidence.note_groups()
         elif place and place.world_size > 1 and self._settings.hang_after != 0:
             self._place, self._evidence = place, Evidence(self._settings.out, place, self._pace)
             sign = self._scratch and sign_of_sigterm(self._scratch, place.rank)
             TERMINATION.part.run(TERMINATION.install, self._bell, self._on_sigterm, sign)
+            if self._under_record:
+                TERMINATION.part.run(TERMINATION.hide)
             self._patches.wrap(sys, "exit", before=self._note_the_cause)
             self._ring()
 

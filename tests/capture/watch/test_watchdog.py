@@ -78,11 +78,11 @@ def test_sigterm_ends_a_rank_that_holds_the_gil_and_it_has_not_vanished(jobs, tm
     assert event(tmp_path)["event"] == "terminated"
 
 
-def test_a_rank_with_its_own_handler_may_hold_the_gil_through_sigterm(jobs):
+def test_a_rank_sees_no_handler_of_ours_and_with_its_own_may_hold_the_gil_through_sigterm(jobs):
     script = """
     import ctypes, subprocess
-    signal.signal(signal.SIGTERM, lambda *_: print("saved"))
-    time.sleep(0.6)
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    assert signal.signal(signal.SIGTERM, lambda *_: print("saved")) is signal.SIG_DFL
     subprocess.Popen(["sh", "-c", f"sleep 0.1; kill {os.getpid()}"])
     ctypes.PyDLL(None).system(b"sleep 1.6")
     """
