@@ -24,6 +24,7 @@ _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL")  # they dump no core
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _POLL_S = 0.1  # the job's exit is seen this soon, which nobody notices
+_ECHO_S = 0.1  # a scheduler may have signalled the rank too, and a second SIGTERM at once would cost its evidence
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ def _forwarding(children: list[subprocess.Popen[bytes]]) -> Iterator[list[signal
 
     def forward(number: int, _: object) -> None:
         received.append(signal.Signals(number))
+        if number == signal.SIGTERM:
+            time.sleep(_ECHO_S)
         # The terminal has sent Ctrl-C to the job as well, and a second would cut its clean-up short.
         if children and not (number in _signals(_FROM_KEYBOARD) and _is_in_foreground()):
             children[0].send_signal(number)

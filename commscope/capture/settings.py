@@ -40,7 +40,7 @@ class Settings:
     hang_after: float | None  # seconds; None to go by the job's pace, and 0 for never
     # The rest is `record`'s alone.
     step_function: str | None = None
-    seconds: float | None = None  # a window by time, which counts as step 0
+    seconds: float | None = None  # a window by time, as step 1 between two short ones that are not compared
     after: float = AFTER_S
     scratch: str | None = None  # a folder of `record`'s, which only the processes on its host can reach
 
@@ -61,7 +61,7 @@ class Settings:
         after: float = AFTER_S,
     ) -> Settings:
         if seconds is not None:
-            skip, steps = 0, 1
+            skip, steps = 0, 3
         if steps is None:
             steps = STEPS if keep_slow is None else WINDOW_STEPS
         ranges = None if ranks is None else list(ranks)

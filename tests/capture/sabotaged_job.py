@@ -22,6 +22,7 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import commscope.capture
+from commscope.capture.follow import timed_window
 from commscope.capture.follow.job import follow_job
 from commscope.capture.settings import SETTINGS_VARIABLE, Settings
 
@@ -117,6 +118,7 @@ def note_calls():
     sys.setprofile(note), threading.setprofile(note)
 
 
+timed_window._LEAD_IN_S = timed_window._LEAD_OUT_S = 0.005
 FUNCTIONS = dict(functions())
 OURS = {function.__code__ for function in FUNCTIONS.values()}
 # Their comprehensions too, but not their lambdas, which are handed to the guard.

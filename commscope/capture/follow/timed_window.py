@@ -23,6 +23,8 @@ from commscope.capture.guard import Part, Patches
 from commscope.capture.watch.stacks import OURS
 
 _RETRY_S = 0.005  # the interval at which Python hands the GIL over
+# Ranks start and stop their profilers at different moments, and peers wait meanwhile. The window must hold neither.
+_LEAD_IN_S, _LEAD_OUT_S = 0.1, 0.4
 # The parts of PyTorch that are plain Python. Elsewhere it may be compiling, or its C++ may have called back into
 # Python, and will then put the thread's profiler back as it was.
 _PLAIN = re.compile(r"(nn|distributed|multiprocessing|cuda|npu|amp)/|utils/_contextlib\.py")
@@ -49,6 +51,7 @@ class TimedWindow:
     def _forget(self) -> None:
         self._due: float | None = None
         self._has_begun = self._has_ended = False
+        self._stretches_s = [_LEAD_IN_S, self._length_s, _LEAD_OUT_S]
 
     def _count_down(self, *_: object) -> None:
         if self._due is None and not sys.modules["torch"].utils.data.get_worker_info():
@@ -70,18 +73,20 @@ class TimedWindow:
                     raise CommscopeError("the job has taken SIGURG, which --seconds needs; use --step-function")
                 self._follower.part.hook(self._on_time)  # the job may have imported the compiler meanwhile
                 _thread.interrupt_main(signal.SIGURG)
-            time.sleep(min(max(early_s, _RETRY_S), self._length_s + _RETRY_S))
+            time.sleep(min(max(early_s, _RETRY_S), _LEAD_IN_S))
 
     def _on_time(self, number: int, frame: FrameType | None) -> None:
         if self._due is None or time.monotonic() < self._due or self._has_ended or not _is_safe(frame):
             return
         if self._has_begun:
-            self._has_ended = True
             self._follower.step()
         elif self._follower.is_stepping_thread():
             self._has_begun = True
             self._follower.begin()
-            self._due = time.monotonic() + self._length_s
+        if self._stretches_s:
+            self._due = time.monotonic() + self._stretches_s.pop(0)
+        else:
+            self._has_ended = True
 
 
 def _is_safe(frame: FrameType | None) -> bool:

@@ -175,7 +175,7 @@ class Windows:
             not_steps[window.first] = "warm-up after the profiler restarted"
         not_steps |= dict.fromkeys(verdict.checkpoints if verdict else (), "a step with a routine checkpoint")
         if self._settings.seconds is not None:
-            not_steps[window.first] = "a window by time"
+            not_steps |= dict.fromkeys((0, 2), "outside the window")
         stem = output_folder.trace_stem(window.place, window.first, window.last)
         path = window.recorder.save(stem, not_steps, self._samples.between(window.start_ns, window.end_ns))
         if verdict:
@@ -183,11 +183,8 @@ class Windows:
         else:
             self._shelf.extra.append(path)
         if self._speaks:
-            environment.say(f"recorded {self._span(window)} in {self._settings.out}{_reason(verdict)}")
-
-    def _span(self, window: _Window) -> str:
-        by_time = self._settings.seconds is not None
-        return f"{(window.end_ns - window.start_ns) / 1e9:.1f} s" if by_time else f"steps {window.first}-{window.last}"
+            span = f"steps {window.first}-{window.last}" if self._settings.seconds is None else "a window by time"
+            environment.say(f"recorded {span} in {self._settings.out}{_reason(verdict)}")
 
 
 def _reason(verdict: Verdict | None) -> str:

@@ -28,7 +28,7 @@ from commscope.reports.escaping import plain_text
     help="Take each call of this function or Class.method for a step, in place of the optimizer's.",
 )
 @click.option(
-    "--seconds", metavar="S", type=click.FloatRange(0, min_open=True), help="Record for this long, with no steps."
+    "--seconds", metavar="S", type=click.FloatRange(0, min_open=True), help="Record for this long, as one step."
 )
 @click.option(
     "--after",

@@ -70,7 +70,7 @@ def test_a_generator_is_refused_with_one_warning(jobs):
 
 
 @pytest.mark.parametrize("serve", ["model", "torch.compile(model, backend='eager', fullgraph=True)"])
-def test_a_window_by_time_holds_work_and_no_steps(jobs, tmp_path, serve):
+def test_a_window_by_time_is_one_step_between_the_profilers_pauses(jobs, tmp_path, serve):
     script = f"""
     import glob
     serve = {serve}
@@ -79,5 +79,6 @@ def test_a_window_by_time_holds_work_and_no_steps(jobs, tmp_path, serve):
     """
     assert not jobs.script(script, record={"seconds": 0.3, "after": 0.1}).warnings
     trace = only_trace(tmp_path / "traces")
-    assert spans(trace, "aten::linear") and not steps(trace)
-    assert [step["step"] for step in analyze_json(trace)["steps"]] == [None]
+    before, after = spans(trace, "outside the window")
+    assert any(before["ts"] + before["dur"] < span["ts"] < after["ts"] for span in spans(trace, "aten::linear"))
+    assert [step["step"] for step in analyze_json(trace)["steps"]] == [1]
