@@ -11,6 +11,8 @@ from hypothesis import settings
 
 from tests import stores
 
+pytest.register_assert_rewrite("tests.variations")
+
 ROOT = Path(__file__).resolve().parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
