@@ -84,6 +84,10 @@ class Inputs:
         flags = f"--tp 8 --pp 4 --dp {ranks // 32} --kernels 2 --steps {steps}"
         return self._dense_job(f"dense-{ranks}x{steps}", flags)
 
+    def fully_dense(self) -> Path:
+        """A table for each of 1,024 ranks, with 3 steps of 20,700 kernels."""
+        return self._dense_job("fully-dense", "--tp 8 --pp 4 --dp 32")
+
     def dense_kineto(self) -> Path:
         """16 ranks and 3 steps, with as many communication events and 20,700 kernels a step."""
         return self._dense_job("dense-kineto", "--format kineto")

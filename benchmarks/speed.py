@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--folder DIR] [--repeats N] [--no-peers] [--against CHECKOUT] [ROW...]
 
-It needs the corpus in ../shared, about 4 GB of disk, and for the peers, a package index.
+It needs the corpus in ../shared, about 10 GB of disk, minio on the PATH, and for the peers, a package index.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from typing import Any
 
 from benchmarks.inputs import ASCEND, DENSE_SLOW_RANK, PYTHON_STACKS, RECSYS, SLOW_RANK, Inputs
 from benchmarks.inputs_readers import Answer, flight_recorder_dumps, perfetto_export
+from benchmarks.s3_server import keep_clients_on_loopback, minio
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ("HolisticTraceAnalysis==0.5.0", "pandas<3", "pysimdjson")
@@ -218,11 +219,43 @@ def readers(bench: Bench) -> None:
         bench.check("; ".join(wrong) or "the planted rank is named", not wrong)
 
 
+def in_s3(bench: Bench) -> None:
+    import s3fs
+
+    paths = (bench.inputs.dense_kineto(), bench.inputs.stretched(RECSYS, 80), bench.inputs.rank_files(1024))
+    keep_clients_on_loopback()
+    with tempfile.TemporaryDirectory(dir=bench.inputs.folder) as folder, minio("minio", Path(folder)):
+        (store := s3fs.S3FileSystem()).mkdir("traces")
+        for path in (bench.inputs.source("torch/nanogpt_8rank"), *paths):
+            store.put(str(path), url := f"s3://traces/{path.name}", recursive=True, batch_size=4)
+            local = bench.analysis(path)
+            remote = Work(url, [url if word == path else word for word in local.command])
+            ratio, *_ = bench.paired(remote, local)
+            on_disk = bench.result(path)
+            bench.once(remote.command)
+            bench.check("the same result", bench.result(path) == on_disk)
+            bench.check(f"{ratio:.2f} times the time on disk (at most 1.5)", ratio <= 1.5)
+
+
+def queries(bench: Bench) -> None:
+    sql = (
+        "SELECT rank, (SELECT count(DISTINCT collective) FROM collectives) FROM"
+        " (SELECT *, start_ns - lag(start_ns) OVER (PARTITION BY rank, stream ORDER BY start_ns) AS gap FROM events)"
+        " WHERE kind = 'compute' AND gap > 0 GROUP BY rank"
+        " ORDER BY sum(duration_ns) / median(sum(duration_ns)) OVER (PARTITION BY count(*)) DESC LIMIT 1"
+    )
+    rows = bench.inputs.folder / "rows.json"
+    command = [sys.executable, "-m", "commscope", "query", bench.inputs.fully_dense(), "--sql", sql, "--json", rows]
+    cost = bench.once(command)
+    bench.check(f"{cost.seconds:.0f} s and {cost.peak_mb:,.0f} MB (at most 2 GB)", cost.peak_mb <= 2000)
+    bench.check("the planted rank is found", json.loads(rows.read_bytes())["rows"][0]["rank"] == DENSE_SLOW_RANK)
+
+
 ROWS: dict[str, Callable[[Bench], None]] = {
     row.__name__: row
     for row in (
         *(one_trace, long_trace, other_shapes, small_sample, many_files, many_ranks),
-        *(dense_steps, dense_ranks, dense_json, readers),
+        *(dense_steps, dense_ranks, dense_json, readers, in_s3, queries),
     )
 }
 

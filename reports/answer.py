@@ -14,7 +14,7 @@ from commscope.model.notes import Note
 from commscope.parsers.table.reader import inert_cell
 
 QUERY_VERSION = 1
-ANSWER = "commscope_answer"
+ANSWER = "commscope.answer"  # in a schema of its own, where SHOW TABLES does not look
 _BATCH_ROWS = 1 << 14  # some megabytes of Python objects at a time
 _WHOLE = ("tinyint", "smallint", "integer", "bigint", "hugeint")
 _NUMBERS = (*_WHOLE, *(f"u{name}" for name in _WHOLE), "float", "double", "decimal")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests import stores
+from benchmarks import s3_server
 
 pytest.register_assert_rewrite("tests.variations")
 
@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-stores.keep_clients_on_loopback(stores.free_port())
+s3_server.keep_clients_on_loopback()
 
 
 def require(what, found, reason):
@@ -62,7 +62,7 @@ def s3(tmp_path_factory):
         store.put(str(path), url, recursive=True, batch_size=8)
         return url
 
-    with stores.minio(program, tmp_path_factory.mktemp("minio")):
+    with s3_server.minio(program, tmp_path_factory.mktemp("minio")):
         store = s3fs.S3FileSystem()
         store.mkdir("traces")
         yield upload

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
+from commscope.base.urls import USER
+
 _GONE = "***"
 _SHORTEST_SECRET = 8  # characters; a variable that holds less is a switch or a count
 # `tokenizer`, `max_tokens` and `pad_token_id` are the everyday words of these jobs, so a name must end with the word.
@@ -15,8 +17,8 @@ _RULES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*", _GONE),
-        # A URL's user and password, which may hold a slash or an @. Then one that is cut off before its host.
-        (r"://(?:[^\s/:@]*:(?!\d+/)\S*|[^\s/]*)@", f"://{_GONE}@"),
+        # A URL's user and password. Then one that is cut off before its host.
+        (USER.pattern, f"://{_GONE}@"),
         (r"://[^\s/:@\[]*:(?!\d{1,5}\W*\Z)[^\s@]+\Z", f"://{_GONE}"),
         # A query string. HTTP libraries also quote it with the path alone.
         (r"""(://[^\s?#]{0,2048}[?#]|\?(?=[\w.%-]+=))[^\s"'<>)]+""", rf"\1{_GONE}"),

@@ -36,15 +36,17 @@ def answered(
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
         folder = Path(scratch).resolve()
         with _connected(folder, {}, 1) as empty:  # a slip of the pen should not wait for the traces
-            statements = empty.extract_statements(sql)
-            if [statement.type.name for statement in statements] == ["SELECT"]:
+            kinds = [statement.type.name for statement in empty.extract_statements(sql)]
+            if kinds[-1:] != ["SELECT"]:
+                raise BadQuery("--sql: gives no table; end it with a SELECT, and save its rows with --csv or --json")
+            if len(kinds) == 1:
                 empty.sql(sql)
         named = [name for name in TABLES if re.search(rf"(?i)\b{name}\b", sql)] or list(TABLES)
         files, notes = _write_tables(paths, named, folder, request, progress, outputs)
         release_freed_memory()
         with _connected(folder, files, request.read.jobs) as connection:
-            if (rows := connection.sql(sql)) is None:
-                raise BadQuery("--sql: gives no table; end it with a SELECT")
+            rows = connection.sql(sql)
+            connection.execute(f"CREATE SCHEMA {ANSWER.partition('.')[0]}")
             (rows if most_rows is None else rows.limit(most_rows)).create(ANSWER)
             yield Answer(connection, notes)
 

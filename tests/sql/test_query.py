@@ -76,7 +76,9 @@ def test_every_table_adds_up_to_the_simulators_answer(tmp_path, monkeypatch, sli
 
 def test_the_listing_has_each_tables_real_columns(run):
     listed = json.loads(run_command("query", run, "--json", "-").stdout)["tables"]
-    found = rows_of(run, "SELECT table_name, column_name, data_type FROM information_schema.columns")
+    found = rows_of(
+        run, "SELECT table_name, column_name, data_type FROM information_schema.columns WHERE table_schema = 'main'"
+    )
     assert sorted(found) == sorted((own["name"], *column) for own in listed for column in own["columns"].items())
     manual = (ROOT / "docs/query.md").read_text(encoding="utf-8")
     assert [name for name in TABLES if f"`{name}`" not in manual] == []
@@ -106,7 +108,7 @@ def test_a_long_answer_is_cut_on_the_screen_alone(run):
         ("SELECT nmae FROM events", '"name"'),
         ("SELECT name::INT FROM events", "gemm"),
         ("CREATE TABLE mine (n INT)", "gives no table"),
-        ("COPY (SELECT 1) TO '{run}'", "no file or extension"),
+        ("COPY (SELECT 1) TO '{run}'; SELECT 1", "no file or extension"),
         ("FROM read_csv('{run}')", "no file or extension"),
         ("SET enable_external_access = true; SELECT 1", "locked"),
     ],

@@ -9,16 +9,17 @@ import sys
 import pytest
 
 import commscope
+from benchmarks.s3_server import free_port
 from commscope.base.urls import without_credentials
 from commscope.parsers.io import places
 from commscope.parsers.io.remote import Remote
-from tests import stores
 from tests.command import analyze_json
 from tests.command import commscope as run_command
 from tests.parsers.kineto.jobs import rank_trace
 from tests.parsers.trace_json.traces import write
 from tests.pipeline.test_load import merged_under_its_first_rank, no_stated_ranks, two_jobs
 from tests.timelines import analyze_files, notes_of
+from tests.web_server import web_server
 
 PASSWORD = "hunter2"
 
@@ -41,7 +42,7 @@ def job(tmp_path):
 @pytest.fixture
 def web(tmp_path):
     pytest.importorskip("aiohttp")
-    with stores.web_server(tmp_path) as server:
+    with web_server(tmp_path) as server:
         yield server
 
 
@@ -75,13 +76,11 @@ def test_globs_archives_and_hidden_files(s3, job, any_size):
         assert [rank.rank for rank in analyze_files(f"{url}/{path}").ranks] == ranks
 
 
-def test_a_folder_of_more_objects_than_one_listing_holds(s3, tmp_path):
-    for rank in range(1010):
-        (tmp_path / f"{rank}.csv").write_text(
-            f"rank,name,kind,start_ns,duration_ns\n{rank},gemm,compute,0,{rank + 1}\n"
-        )
-    ranks = analyze_json(s3(tmp_path), "--jobs", 2)["ranks"]
-    assert [(rank["rank"], rank["compute_ns"]) for rank in ranks] == [(rank, rank + 1) for rank in range(1010)]
+def test_a_folder_of_more_objects_than_one_listing_holds(s3, job):
+    """The hidden ones fill the first page of the listing, and two ranks fall on the second."""
+    for number in range(998):
+        (job / f".{number}").touch()
+    assert [rank["rank"] for rank in analyze_json(s3(job))["ranks"]] == [0, 1, 2, 3]
 
 
 def test_baselines_and_histories_in_s3(s3, job, tmp_path):
@@ -140,7 +139,7 @@ def test_no_credential_reaches_a_result_or_a_message(web, job):
     report = commscope.gate(trace, max_exposed_fraction="90%")
     assert report.runs == [f"{web.url}/job/rank0.json"] and PASSWORD not in commscope.analyze(trace).to_html()
     assert error_of("analyze", secret(f"{web.url}/absent"))["code"] == "not_found"
-    assert error_of("analyze", secret(f"http://127.0.0.1:{stores.free_port()}/run"))["code"] == "fetch_failed"
+    assert error_of("analyze", secret(f"http://127.0.0.1:{free_port()}/run"))["code"] == "fetch_failed"
     assert PASSWORD not in run_command("diff", "a", "b", trace).stderr
 
 
