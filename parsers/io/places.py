@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from commscope.base.errors import NotFound
-from commscope.base.urls import is_url
+from commscope.base.urls import USER, is_url
 from commscope.parsers.io.sources import File, Source
 
 if TYPE_CHECKING:
@@ -76,8 +76,9 @@ def _file_at(remote: "Remote", named: bool) -> File:
     escaped = re.sub(
         r"[\0\\:%]|(?<![^/])\.(?=\.?(?:/|\Z))|(?<=/)/", lambda match: f"%{ord(match[0]):02X}", remote.label
     )
-    query = zlib.crc32(remote.url.partition("?")[2].encode())  # the label lacks it, and it may be all that differs
-    return File(Path("/", f"{query:x}", *escaped.split("/")), remote.label, named, remote=remote)
+    # The label lacks the user and the query, and they may be all that tells two files apart.
+    hidden = zlib.crc32("".join([*USER.findall(remote.url), remote.url.partition("?")[2]]).encode(errors="replace"))
+    return File(Path("/", f"{hidden:x}", *escaped.split("/")), remote.label, named, remote=remote)
 
 
 def kept_if_small(file: File, scratch: Path) -> File:
