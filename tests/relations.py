@@ -191,9 +191,7 @@ def the_largest_comes_first(d):
 
 def findings_have_evidence_and_come_by_their_gain(d):
     yield from (f.message for f in d.findings if not f.evidence)
-    gains = [(f.cost_ns if f.saving_ns is None else f.saving_ns) for f in d.findings if f.code != "hang"]
-    # A culprit's cost may hold other phases' too, which its place in the list does not go by.
-    if len(d.phases) == 1 and any(later > SLACK * earlier for earlier, later in pairwise(gains)):
+    if (gains := [f.saving_ns for f in d.findings if f.code != "hang"]) != sorted(gains, reverse=True):
         yield gains
 
 

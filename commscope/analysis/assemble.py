@@ -32,7 +32,7 @@ from commscope.analysis.reduce.tables import WaitKind
 from commscope.analysis.whatif.changes import Changes, Recipe
 from commscope.analysis.whatif.replay import Replayed
 from commscope.analysis.whatif.savings import Savings
-from commscope.analysis.whatif.scenarios import LEVEL, REFERENCE, Scenarios
+from commscope.analysis.whatif.scenarios import CULPRITS, LEVEL, REFERENCE, Scenarios
 from commscope.analysis.whole_run import WholeRun
 from commscope.base.processes import in_background
 from commscope.columnar.groupby import sum_by
@@ -115,6 +115,15 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
     has_loader = bool(np.any(facts.host_waits.kind == WaitKind.LOADER))
     passes = whole.each(_LastPass(norms, [*recipes.values()], has_loader, inquiry, context.jobs))
     savings = Savings.of(run, recipes, merged([replayed for replayed, _ in passes]), scenarios.follows_waits)
+    if scenarios.hides_fixes(savings):
+        fixes = {
+            LEVEL,
+            CULPRITS,
+            BALANCED,
+            *(case.key for case in inquiry.examined),
+            *(own for own in asked if own.kind == "rank"),
+        }
+        savings = savings.without(fixes)
     answers, routes = merged([own for _, own in passes]), seen.routes.slow(run.step_count) if seen and named else []
 
     rows = [scenarios.row(own, savings, lead, scenarios.caveat_of(own) if own in recipes else None) for own in asked]

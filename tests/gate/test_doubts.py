@@ -1,5 +1,7 @@
 """Results that must not pass, or not fail, whatever their figures say."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
@@ -12,7 +14,7 @@ from commscope.model.notes import noted
 from commscope.result.schema import Hang
 from tests.comparison.runs import MS, edited, steps_run
 from tests.gate.test_verdict import budget, regression, verdicts
-from tests.timelines import analyze_rows, comm, compute, notes_of
+from tests.timelines import analyze_files, analyze_rows, comm, compute, notes_of
 
 EVERY_BUDGET = {
     "max_exposed_fraction": 0.5,
@@ -103,3 +105,21 @@ def test_start_skew_is_left_out(steps):
 def test_a_p99_leaves_start_skew_out():
     report = judge([started_late(4000, 5)], [], Limits(max_straggler_p99_ns=MS, max_tail_ratio=2))
     assert [(check.verdict, check.value) for check in report.checks] == [("pass", 0), ("pass", 1)]
+
+
+def test_json_lines_that_are_cut_short_pass_no_budget(tmp_path):
+    """Four steps are 10% exposed, and the four after them 60%."""
+    events, now = [], 0
+    for step, took in enumerate([1000] * 4 + [13_500] * 4):
+        marker = {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "ts": now, "dur": 9000 + took, "pid": 9}
+        kernels = [("gemm", now, 9000), ("ncclDevKernel_AllReduce", now + 9000, took)]
+        events += [marker, *({"cat": "kernel", "name": n, "ts": ts, "dur": dur, "pid": 0} for n, ts, dur in kernels)]
+        now += 9000 + took
+    lines = [json.dumps({"ph": "X", "tid": 7, **event}) + "\n" for event in events]
+
+    def verdict(text):
+        (tmp_path / "trace.jsonl").write_text(text)
+        return budget(NamedRun("run", analyze_files(tmp_path / "trace.jsonl")), max_exposed_fraction=0.3).verdict
+
+    assert verdict("".join(lines)) == "fail"
+    assert [verdict("".join(lines[:14])), verdict("".join(lines[:13])[:-20])] == ["inconclusive"] * 2

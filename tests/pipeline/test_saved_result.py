@@ -11,11 +11,13 @@ from commscope.gate.limits import Limits
 from commscope.gate.verdict import judge
 from commscope.pipeline.saved_result import open_result
 from commscope.reports.json import render_json
+from tests.command import commscope
 from tests.conftest import ROOT
 from tests.timelines import analyze_files
 
 # Every later release must open this file. Never write it again.
 VERSION_1 = ROOT / "tests" / "fixtures" / "result-v1.json"
+WITHOUT_PHASES = ROOT / "tests" / "fixtures" / "result-v1-sites.json"  # likewise
 TEXT = VERSION_1.read_text(encoding="utf-8")
 SCHEMA = json.loads((ROOT / "docs" / "result.schema.json").read_text(encoding="utf-8"))
 
@@ -40,6 +42,25 @@ def test_version_1_opens_and_gates():
     run = NamedRun("v1", document)
     assert judge([run], [run], Limits(max_regression=0.05)).verdict == "pass"
     assert judge([run], [], Limits(max_straggler_p99_ns=100_000)).verdict == "fail"
+
+
+@pytest.mark.parametrize("saved", [VERSION_1, WITHOUT_PHASES])
+def test_a_result_saved_without_phases_gets_them_from_its_steps(saved):
+    steps = json.loads(saved.read_text(encoding="utf-8"))["steps"]
+    mean_ns = sum(step["duration_ns"] - (step.get("start_skew_ns") or 0) for step in steps) / len(steps)
+    (phase,) = open_result(saved, "saved").phases
+    assert (phase.steps, phase.duration_ns) == (len(steps), pytest.approx(mean_ns, abs=1))
+
+
+def test_a_result_saved_without_phases_gates_diffs_and_trends_beside_a_new_one(samples):
+    """It is of the sample `ddp_buckets/after`, whose step is shorter than that of `before`."""
+    before, after = (samples / "ddp_buckets" / name for name in ("before", "after"))
+    for run, status in ((after, 0), (before, 1)):
+        assert commscope("gate", run, "--baseline", WITHOUT_PHASES, "--max-regression", "10%").returncode == status
+    old, new = (json.loads(commscope("diff", before, own, "--json", "-").stdout) for own in (WITHOUT_PHASES, after))
+    assert old["headline"] == new["headline"] and old["ops"] == new["ops"] != []
+    trend = commscope("trend", *[WITHOUT_PHASES] * 3, after, "--json", "-")
+    assert trend.returncode == 0 and json.loads(trend.stdout)["changes"] == []
 
 
 @pytest.mark.parametrize(

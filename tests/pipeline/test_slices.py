@@ -1,15 +1,19 @@
 """A run that is joined a few steps at a time, beside the same run joined whole and the faults planted in it."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import commscope
 from commscope.analysis import assemble
 from commscope.base.errors import CommscopeError
-from commscope.pipeline import slices
+from commscope.columnar.merging import merged
+from commscope.pipeline import joining, slices
 from sample_traces.simulator import HostStall, Job, Serving, SlowDevice, SlowLink, simulate
 from tests.lockstep import lockstep
 from tests.timelines import analyze_files, notes_of, write_rows
+from tests.variations import assert_same_answers
 
 MS = 1_000_000
 CLOCKS = {"ranks_per_host": 2, "clock_spread_ns": 50 * MS}
@@ -140,3 +144,43 @@ def test_a_run_with_much_work_around_few_collectives_is_sliced_too(tmp_path, mon
 def test_steps_with_no_communication_make_no_slice_of_their_own():
     of_step, count = slices._even_slices(np.array([0, 10, 0, 10, 10, 10, 0]), 20)
     assert (of_step.tolist(), count) == ([0, 0, 0, 0, 1, 1, 1], 2)
+
+
+def slow_network_beside_a_slow_rank(steps):
+    """Rank 5 is always 6% slow, and in the middle third of the steps every transfer takes 5 times as long."""
+    rows, calls = [], 20
+    for step in range(steps):
+        transfer, start = (
+            500 if steps <= 3 * step < 2 * steps else 100,
+            rows[-1]["start_ns"] + rows[-1]["duration_ns"] if rows else 0,
+        )
+        extra = {(5, call): 24 for call in range(calls)}
+        own = lockstep(8, calls, extra=extra, work=400, transfer=transfer, start=start / 1000)
+        rows += [row | {"step": step} for row in own]
+    return rows
+
+
+def test_what_compares_steps_is_decided_over_all_slices(tmp_path, monkeypatch):
+    """A call takes 524 µs, or 924 µs in 8 of 24 steps. Levelled, it would take 503 µs."""
+    path = write_rows(slow_network_beside_a_slow_rank(24), tmp_path / "events.csv")
+    whole = analyze_files(path)
+    monkeypatch.setattr(slices, "SLICE_BYTES", 250_000)
+    sliced = analyze_files(path)
+    assert "12 slices" in notes_of(sliced)["sliced"].message
+    for document in (whole, sliced):
+        assert [(c.rank, c.cause) for c in document.stragglers.culprits] == [(None, "network"), (5, "compute")]
+        assert document.stragglers.slowdown == pytest.approx((16 * 524 + 8 * 924) / 24 / 503, rel=0.01)
+    assert_same_answers(sliced, whole)
+
+
+def test_what_a_slice_returns_does_not_grow_with_the_run(tmp_path, monkeypatch):
+    def largest_bytes(steps):
+        sizes = []
+        monkeypatch.setattr(
+            joining, "merged", lambda parts: sizes.extend(len(pickle.dumps(p)) for p in parts) or merged(parts)
+        )
+        analyze_files(write_rows(lockstep(4, steps), tmp_path / "events.csv"))
+        return max(sizes)
+
+    monkeypatch.setattr(slices, "SLICE_BYTES", 1)
+    assert largest_bytes(60) <= 1.02 * largest_bytes(6)

@@ -29,6 +29,7 @@ from commscope.columnar.groupby import (
 _LEAST_SHARE, _LEAST_IDLE_SHARE, MOST_SHARE = 0.04, 0.10, 0.30
 _LEAST_NS = 10_000  # about the jitter of one launch
 _LEAST_BLOCKS = 6  # to estimate a device's own noise
+_TELLING_STEPS = 4  # more of the same steps make a device no more surely slow, since its noise may recur too
 _FEW_PEERS = 4  # with fewer, one straggler distorts their spread
 _LEAST_STEPS_FOR_NOISE = 3  # to tell how much a rank varies from step to step
 _MOSTLY = 0.5  # of the steps, and of the ranks
@@ -86,7 +87,7 @@ class Paces(Columns):
         )
         return Paces(np.arange(count), count_by(own, count), *products)
 
-    def slow_devices(self, count: int) -> Array:
+    def slow_devices(self, count: int, steps: int) -> Array:
         """An excess that noise hides in each block stands out in their sum, if it is steady."""
         sums = Paces(*(sum_by(self.rank_index, column, count) for column in vars(self).values()))
         total, known = np.maximum(sums.usual, 1), sums.blocks > 0
@@ -94,6 +95,7 @@ class Paces(Columns):
         error = (
             np.sqrt((sums.over_over - 2 * share * sums.over_usual + share**2 * sums.usual_usual).clip(min=0)) / total
         )
+        error *= np.sqrt(max(steps / _TELLING_STEPS, 1))
         lead = share - (percentile(share[known], 50) if known.any() else 0)
         return np.flatnonzero((sums.blocks >= _LEAST_BLOCKS) & (lead > np.maximum(_LEAST_SHARE, sigmas(count) * error)))
 

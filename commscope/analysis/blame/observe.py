@@ -47,7 +47,9 @@ class Norms:
 
     @staticmethod
     def of(run: RunTables, measures: Measures, times: StepTimes) -> Norms:
-        return Norms(times, measures.paces.slow_devices(len(run.ranks)), UsualTransfers.of(measures.transfers))
+        return Norms(
+            times, measures.paces.slow_devices(len(run.ranks), run.step_count), UsualTransfers.of(measures.transfers)
+        )
 
 
 @dataclass(frozen=True)

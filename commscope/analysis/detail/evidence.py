@@ -22,7 +22,7 @@ from commscope.columnar.groupby import NONE, Array, count_by, group_ids, lookup,
 from commscope.columnar.intervals import Cover, reach_before
 from commscope.model.events import Events, rows_touching
 from commscope.model.host_spans import GARBAGE_COLLECTION, without_addresses
-from commscope.model.vocabulary import ANNOTATION_RULE, COMM, COPY, HOST
+from commscope.model.vocabulary import ANNOTATION_RULE, COMM, COPY, HOST, STEP
 from commscope.result.schema import CauseName, Evidence, EvidenceKind
 from commscope.result.units import shorten
 
@@ -186,12 +186,12 @@ def _queued_work(query: EvidenceQuery, own: Events, usual: Events) -> list[Evide
 
 
 def _can_hold_back(events: Events) -> Array:
-    """The host spans on threads that launch work, where those are known. Garbage collection stops every thread."""
+    """The host spans on threads that launch work or mark steps, if those are known. Garbage collection stops all."""
     launching = set(events.thread[events.kind < HOST].compact().values)
-    is_span = events.kind == HOST
-    on_them: Array = is_span & events.stream.test(launching.__contains__)
-    chosen: Array = is_span & (on_them | events.name.test(GARBAGE_COLLECTION.match) | (not on_them.any()))
-    return chosen
+    threads = launching | set(events.stream[events.kind == STEP].compact().values)
+    chosen = events.stream.test(threads.__contains__) | events.name.test(GARBAGE_COLLECTION.match) | (not launching)
+    spans: Array = chosen & (events.kind == HOST)
+    return spans
 
 
 def _host_spans(query: EvidenceQuery, own: Events, usual: Events) -> list[Evidence]:

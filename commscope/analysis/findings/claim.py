@@ -57,7 +57,7 @@ class Claim:
             message=" ".join(filter(None, (sentence(self.known + (f": {why.words}" if why else "")), *self.remarks))),
             cost_ns=stakes.total_ns(self.cost_ns) if self.run_cost_ns is None else self.run_cost_ns,
             step_cost_ns=round(self.cost_ns) if stakes.step.duration_ns else None,
-            saving_ns=None if self.saving_ns is None else self.gain_ns,
+            saving_ns=self.gain_ns,
             phase=self.phase or stakes.step.phase,
             next_step=self.next_step if why is None or why.next_step is None else why.next_step,
             evidence=[*(why.evidence if why else ()), *self.evidence],

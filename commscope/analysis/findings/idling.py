@@ -24,7 +24,7 @@ def idle_claims(stakes: Stakes) -> Iterator[Claim]:
         return
     stalls, has_queue = _other_stalls_ns(stakes), not stakes.costs.scenarios.run.on_cpu
     if stakes.matters(why.host_ns - stalls, MUCH):
-        yield _late_host(stakes, why)
+        yield _late_host(stakes, why, why.host_ns - stalls)
     if has_queue and stakes.matters(why.queued_ns, MUCH) and all(own.culprit.cause != "device" for own in culprits):
         yield Claim(
             FindingCode.QUEUED_WORK,
@@ -58,7 +58,7 @@ def _other_stalls_ns(stakes: Stakes) -> float:
     return float(max(slow + copying - (stakes.step.exposed_copy_ns or 0), 0) + hosts / len(stakes.document.ranks))
 
 
-def _late_host(stakes: Stakes, why: WhyIdle) -> Claim:
+def _late_host(stakes: Stakes, why: WhyIdle, own_ns: float) -> Claim:
     stalled, named = why.stall_ns > _MOSTLY * why.host_ns, why.causes[:_MOST_NAMED]
     count, ns = (why.stalls, why.stall_ns) if stalled else (why.gaps - why.stalls, why.host_ns - why.stall_ns)
     noun = "stall" if stalled else "launch gap"
@@ -90,5 +90,6 @@ def _late_host(stakes: Stakes, why: WhyIdle) -> Claim:
             f"A host twice as fast saves {duration(faster)}." if faster else "",
             "Recording Python stacks slows the host, so check without them." * has_stacks,
         ],
+        saving_ns=own_ns,
         headline=f"the device waits for its host for {share_first(stakes.step, why.host_ns)}",
     )

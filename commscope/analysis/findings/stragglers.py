@@ -39,7 +39,7 @@ def culprits(views: Views) -> Iterator[Claim]:
         if culprits or not (document.experts and (document.experts.imbalance or 0) >= HOT_LOAD):
             yield _imbalance(views)
     elif culprits and (stragglers.pattern == "rotating" or stragglers.shared):
-        yield _together(views, culprits[0].culprit)
+        yield _together(views, culprits[0])
     else:
         yield from (_straggler(views, own) for own in culprits[:_MOST_STRAGGLERS])
 
@@ -66,21 +66,23 @@ def _cost_phrase(stakes: Stakes, ns: int, steps: Array) -> str:
     return duration(ns) + once + steps_phrase([*map(run.step_number, steps.tolist())], run.step_count)
 
 
-def _together(views: Views, worst: Culprit) -> Claim:
+def _together(views: Views, blamed: Blamed) -> Claim:
     stragglers, costs = views.totals.document.stragglers, views.totals.costs
     named, takes_turns = costs.scenarios.named, stragglers.pattern == "rotating"
     assert named
-    stakes = views.of(costs.by_step(named.delays))
+    # The critical path may be lost at a rank with no trace, and then holds less than the worst of them costs.
+    delays, worst = max(named.delays, blamed.delays, key=lambda own: own.cost_ns.sum()), blamed.culprit
+    stakes = views.of(costs.by_step(delays))
     ranks = [int(costs.scenarios.run.ranks[origin]) for origin in named.main_origins if origin >= 0]
     who = ranks_phrase(ranks) if ranks else "several routes"
     who += f", which share {stragglers.shared}," if stragglers.shared else ""
-    cost, saving = _cost_phrase(stakes, stakes.delay_ns, named.steps_of(named.delays)), stakes.saving(CULPRITS)
+    cost, saving = _cost_phrase(stakes, stakes.cost_ns(delays), named.steps_of(delays)), stakes.saving(CULPRITS)
     late = f"the ranks of one pipeline stage ({number_list(ranks, 4)})" if stragglers.shared == STAGE else who
     return Claim(
         FindingCode.STRAGGLER,
         stakes,
         f"{who} {'take turns holding up the others, for' if takes_turns else 'cost'} {cost}",
-        stakes.delay_ns,
+        stakes.cost_ns(delays),
         culprit_evidence(worst),
         worst.next_step,
         remarks=[
@@ -89,7 +91,7 @@ def _together(views: Views, worst: Culprit) -> Claim:
         ],
         saving_ns=saving,
         headline="a different rank is late from step to step" if takes_turns else f"{late} hold up the others",
-        run_cost_ns=views.totals.delay_ns,
+        run_cost_ns=int(delays.cost_ns.sum()),
     )
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class Savings:
         return Savings(
             by_change, -saved[:, 0], {key: own.within for key, own in recipes.items() if own.within in recipes}
         )
+
+    def without(self, keys: Collection[Hashable]) -> Savings:
+        return replace(self, by_change={key: own for key, own in self.by_change.items() if key not in keys})
 
     def ns(self, key: Hashable, basis: Basis) -> int | None:
         """None if it was not replayed. A window that starts earlier may end no earlier, which is no loss."""

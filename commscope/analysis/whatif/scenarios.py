@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from commscope.analysis.blame.select_culprits import Named
+from commscope.analysis.blame.significance import EXPLAINS
 from commscope.analysis.join.run_tables import RunTables, ratio
 from commscope.analysis.metrics.basis import Basis, notable_steps
 from commscope.analysis.metrics.flows import Flows, GroupFlows, SiteFlows
@@ -36,6 +37,10 @@ _MOST_RANK_SCENARIOS = 3  # as many culprits as get a finding
 _NEARLY_ALL = 0.9  # of a saving, for it to be told as that of a few steps
 _NO_LAUNCHES = "At most: with no launch times, the host is taken to keep up."
 _NO_PEERS = "At most: waiting for ranks with no trace counts as transfer here."
+
+
+def _fixes_ranks(key: Hashable) -> bool:
+    return isinstance(key, Scenario) and key.kind in ("rank", "culprits")
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,14 @@ class Scenarios:
             return Recipe(Changes.levelled)
         origins = self.named.origins if scenario == CULPRITS else [int(np.searchsorted(ranks, int(scenario.target)))]
         return Recipe(partial(Changes.fixed, origins=origins))
+
+    def hides_fixes(self, savings: Savings) -> bool:
+        """A wait for a rank with no trace keeps its length in the replay, though it may be the culprits' delay."""
+        if not (self.named and self.named.origins):
+            return False
+        cost, basis = self.named.delays_of(self.named.origins[0]).cost_ns.sum(), Basis.window(self.run)
+        saving = max((savings.ns(key, basis) or 0 for key in savings.by_change if _fixes_ranks(key)), default=0)
+        return self.named.origins[0] >= 0 and bool(saving < EXPLAINS * cost <= self.by_site.unsure_ns.sum())
 
     def caveat(self, transfer_ns: float = 0, unsure_ns: float = 0) -> str | None:
         """Why the saving from changing these transfers, or from any other change, is only an upper bound."""

@@ -30,7 +30,7 @@ class Finding(Record, frozen=True, kw_only=True):
     message: str
     cost_ns: int | None  # over the capture
     step_cost_ns: int | None = None  # in the mean step of its phase; None if it is of a few steps, or of none
-    saving_ns: int | None = None  # over the capture, where a replay gives it
+    saving_ns: int | None = None  # over the capture: by a replay, or with none, at most
     phase: str | None = None
     next_step: str = ""
     evidence: list[FindingEvidence] = []
