@@ -49,7 +49,7 @@ def minio(program: str, folder: Path) -> Iterator[None]:
         "s3",
     ]
     with subprocess.Popen(
-        command, cwd=folder, env=settings | {"HOME": str(folder)}, stdout=subprocess.DEVNULL
+        command, cwd=folder, env=settings | {"HOME": str(folder), "PATH": os.environ["PATH"]}, stdout=subprocess.DEVNULL
     ) as server:
         try:
             while not _answers(f"{endpoint}/minio/health/cluster"):
