@@ -58,9 +58,9 @@ def share_first(step: Phase, ns: float) -> str:
 
 def phase_phrase(step: Phase) -> str:
     """Such as `8 eval steps of 6.00 ms`."""
-    name = step.unit.partition(" ")[2]
+    name, apart, what = step.unit.partition(" ")[2].partition(" with")
     several = name.replace("step", "steps", 1) if "step" in name else f"{name}s"
-    return f"{step.steps:,} {name if step.steps == 1 else several} of {duration(step.duration_ns)}"
+    return f"{step.steps:,} {name if step.steps == 1 else several} of {duration(step.duration_ns)}{apart}{what}"
 
 
 def no_step_phrases(document: Document) -> list[str]:

@@ -110,10 +110,6 @@ class MatchedJob:
         return lean(start_skews_ns(self.run, self.collectives, self.waits))
 
     @cached_property
-    def any_matched(self) -> bool:
-        return bool(self.waits.matched.any())
-
-    @cached_property
     def node_comm(self) -> Array:
         """By node: its communication event, or NONE."""
         comm = np.full(len(self.run.tables.nodes), NONE, np.int32)

@@ -130,7 +130,8 @@ def _step_time(document: Document) -> Figure:
         )
     detail = "The only step recorded."
     if len(steps) > 1:
-        own, slow = [row for row in steps if row.phase == step.phase], sum(row.slow for row in steps)
+        own = [row for row in steps if row.phase == step.phase]
+        slow = sum(row.slow for row in own)
         longest_ns = max(own_figure(row, "duration_ns") or 0 for row in own)
         detail = f"Mean of {step.steps:,}, longest {units.duration(longest_ns)}." if step.steps > 1 else "The only one."
         detail = sentences(
