@@ -1,7 +1,6 @@
 """How an error reaches the user: one line, and with `--json -` an object on standard output too."""
 
 import io
-import json
 import sys
 from contextlib import suppress
 from itertools import pairwise, takewhile
@@ -31,6 +30,8 @@ def fail_usage(error: click.ClickException) -> NoReturn:
 
 def _leave(code: str, message: str, status: int) -> NoReturn:
     if _wants_json() and not getattr(sys.stdout.buffer, "is_used", False):
+        import json
+
         with suppress(CommscopeError):  # standard output may be what failed
             click.echo(json.dumps({"error": {"code": code, "message": message}}))
     sys.exit(status)

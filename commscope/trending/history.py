@@ -24,7 +24,11 @@ def open_history(
     runs: list[NamedRun] = []
     notes = []
     for path in paths:
-        folder = next((f for f in matches(path) if f.named and is_folder(f)), None) if isinstance(path, str) else None
+        folder = (
+            next((f for f in matches(path) if f.named and is_folder(f)), None)
+            if path and isinstance(path, str)
+            else None
+        )
         found, skipped = _entries(folder, open_path, outputs) if folder and len(paths) == 1 else (open_path(path), [])
         _refuse_ranks(found[:1], runs)
         runs += sorted(found, key=_time) if folder and found[1:] else found

@@ -49,7 +49,7 @@ def test_version_1_opens_and_gates():
 def test_a_result_saved_without_phases_gets_them_from_its_steps(saved):
     steps = json.loads(saved.read_text(encoding="utf-8"))["steps"]
     mean_ns = sum(step["duration_ns"] - (step.get("start_skew_ns") or 0) for step in steps) / len(steps)
-    (phase,) = open_result(saved, "saved").phases
+    (phase,) = open_result(File(saved, "saved", named=True)).phases
     assert (phase.steps, phase.duration_ns) == (len(steps), pytest.approx(mean_ns, abs=1))
 
 
