@@ -88,7 +88,8 @@ def test_limits_from_the_config_and_a_truncated_trace(folder, tmp_path):
 )
 def test_usage_errors(folder, args, message):
     run = commscope("gate", "new.json", *args, cwd=folder)
-    assert (run.returncode, run.stdout) == (2, "") and message in run.stderr
+    assert run.returncode == 2 and message in run.stderr
+    assert json.loads(run.stdout)["error"]["code"] == "usage" if "-" in args else run.stdout == ""
 
 
 def test_text_from_a_trace_stays_text(capsys):

@@ -152,7 +152,8 @@ def test_folders_of_traces(tmp_path):
 )
 def test_usage_errors(folder, args, says):
     run = commscope("trend", "history", *args, cwd=folder)
-    assert (run.returncode, run.stdout) == (2, "") and says in run.stderr
+    assert run.returncode == 2 and says in run.stderr
+    assert json.loads(run.stdout)["error"]["code"] == "usage" if "-" in args else run.stdout == ""
 
 
 def test_labels_stay_text_and_plotly_accepts_the_charts(nights, capsys):
