@@ -37,9 +37,9 @@ def answered(
         folder = Path(scratch).resolve()
         with _connected(folder, {}, 1) as empty:  # a slip of the pen should not wait for the traces
             kinds = [statement.type.name for statement in empty.extract_statements(sql)]
-            if kinds[-1:] != ["SELECT"]:
+            if kinds[-1:] not in (["SELECT"], ["MULTI"]):  # DuckDB 2 has that name for a PIVOT
                 raise BadQuery("--sql: gives no table; end it with a SELECT, and save its rows with --csv or --json")
-            if len(kinds) == 1:
+            if kinds == ["SELECT"]:
                 empty.sql(sql)
         named = [name for name in TABLES if re.search(rf"(?i)\b{name}\b", sql)] or list(TABLES)
         files, notes = _write_tables(paths, named, folder, request, progress, outputs)
