@@ -31,6 +31,7 @@ class Trait(IntFlag):
 
 def marks_of(run: RunTables) -> frozenset[str]:
     names = {group.description or "" for group in run.numbering.groups.values()}
+    names |= {f"device:{model}" for model in {timeline.device for timeline in run.numbering.timelines}}
     return run.tables.marks | marks_in([*names, *(f"format:{name}" for name in run.numbering.formats)])
 
 

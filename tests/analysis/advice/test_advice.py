@@ -238,6 +238,21 @@ def test_frameworks_are_known_by_their_marks(names, framework):
     assert frameworks_with(marks_in(names))[0] == framework
 
 
+@pytest.mark.parametrize(
+    ("names", "found"),
+    [
+        (["aten::mm", "cudaLaunchKernel"], {"pytorch", "nvidia"}),
+        (["void at::native::vectorized_elementwise_kernel<4>", "hipExtModuleLaunchKernel"], {"pytorch", "amd"}),
+        (["format:nsys", "saxpy", "MPI_Allreduce"], {"nvidia"}),
+        (["device:TPU v4", "fusion.12"], {"tpu"}),
+        (["hcom_allReduce__123_0", "Default/network/MatMul-op1"], {"ascend"}),
+        (["ncclDevKernel_Generic"], set()),  # RCCL's kernels have these names too
+    ],
+)
+def test_vendors_and_pytorch_are_known_by_their_marks(names, found):
+    assert marks_in(names) == found
+
+
 def test_every_setting_refers_to_what_exists():
     assert {setting.lever for setting in settings()} == set(LEVERS)
     for setting in settings():
