@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from commscope.analysis.advice.advise import Candidate, advise, propose
+from commscope.analysis.advice.advise import advise, propose
+from commscope.analysis.advice.checks import Candidate
 from commscope.analysis.advice.proposal import Situation
 from commscope.analysis.blame.observe import Norms, Observations, observe
 from commscope.analysis.blame.select_culprits import Named, name_culprits

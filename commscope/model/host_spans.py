@@ -20,6 +20,11 @@ BLOCKING_CALL = re.compile(
 DRAINING_CALL = re.compile("(Device|Ctx)Synchronize|SynchronizeDevice|Free")
 """A blocking call that waits for every stream."""
 
+FREEING_CALL = re.compile("Free")
+READS_VALUE = re.compile(r"^aten::(item|_local_scalar_dense)$")
+READS_SHAPE = re.compile(r"^aten::(nonzero|masked_select|_?unique\w*)$")
+"""Operators that wait for the device: to read a value, and to learn the size of their result."""
+
 BACKGROUND_LOADER = re.compile(r"_MultiProcessingDataLoaderIter\.__next__")
 """Where the host takes a batch that other processes made."""
 

@@ -105,16 +105,15 @@ def _path(stack: Stack) -> list[str]:
 
 
 def _stage(stack: Stack) -> str | None:
-    """A name with two stages in it, such as `forward_backward`, tells nothing."""
-    found = set()
+    """A name with two stages in it, such as `forward_backward`, tells nothing. An optimizer may run the passes."""
+    found = set[str]()
     for name, kind in stack:
-        if name.startswith(BACKWARD_NODE):
-            found.add("backward")
-        elif name.startswith(_MODULE):
-            found.add("forward")
-        elif kind == ANNOTATION:
-            stages = [stage for stage, words in _STAGES if words.search(name)]
-            found.update(stages if len(stages) == 1 else ())
+        if name.startswith((BACKWARD_NODE, _MODULE)):
+            stages = ["forward" if name.startswith(_MODULE) else "backward"]
+        else:
+            stages = [stage for stage, words in _STAGES if kind == ANNOTATION and words.search(name)]
+        if len(stages) == 1:
+            found = found - {"optimizer"} | set(stages)
     return next((stage for stage, _ in _STAGES if stage in found), None)
 
 

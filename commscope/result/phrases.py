@@ -2,7 +2,7 @@
 
 from commscope.model.host_spans import BACKWARD_NODE
 from commscope.model.kernels.classify import function_name
-from commscope.result.schema import Advice, Culprit, Document, Evidence, Hop, IdleSpan, Phase
+from commscope.result.schema import Culprit, Document, Evidence, Hop, IdleSpan, Phase
 from commscope.result.units import duration, number_list, percent, rank_list, shorten
 
 _MOST_STEPS_LISTED = 3  # more are counted, to keep a sentence short
@@ -111,16 +111,6 @@ def span_phrase(span: IdleSpan, with_source: bool) -> str:
 
 def saving_phrase(saving_ns: int, caveat: str | None) -> str:
     return "nothing" if saving_ns <= 0 else f"{'at most ' * bool(caveat)}{duration(saving_ns)}"
-
-
-def advised_saving(step: Phase, saving_ns: int, basis: str | None) -> str:
-    how = {"bound": "at most ", "estimate": "about "}.get(basis or "", "")
-    return f"That saves {how}{duration(saving_ns)}{per(step)}."
-
-
-def advice_phrase(step: Phase, advice: Advice) -> str:
-    saving = "" if advice.step_saving_ns is None else f" {advised_saving(step, advice.step_saving_ns, advice.basis)}"
-    return f"{advice.change}.{saving}"
 
 
 def culprit_name(culprit: Culprit) -> str:

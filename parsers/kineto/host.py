@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from commscope.columnar.columns import Labels
+from commscope.columnar.columns import Labels, constant
 from commscope.columnar.groupby import NONE, Array, gather, group_ids, last_at_or_before, lookup, max_by
 from commscope.columnar.intervals import enclosing
 from commscope.model.events import Events
-from commscope.model.host_spans import BACKWARD_NODE, COLLECTIVE_RANGE
+from commscope.model.host_spans import ACCUMULATE_GRAD, BACKWARD_NODE, COLLECTIVE_RANGE
 from commscope.model.step_markers import may_mark_steps
 from commscope.model.vocabulary import ANNOTATION, CALL, HOST, OPERATOR, PYTHON, SPAN_KINDS
 from commscope.parsers.common.json_numbers import whole_number
@@ -39,8 +39,19 @@ def host_spans(spans: Spans) -> tuple[Rows, Events]:
         duration_ns=rows.duration_ns,
         stream=thread_names(spans, rows),
         rule=spans.labels(rows, lambda site: SPAN_KINDS[_KIND_OF_CATEGORY[site.cat]]),
+        bytes=_gradient_bytes(spans, rows),
         **_forward_operators(spans, rows),
     )
+
+
+def _gradient_bytes(spans: Spans, rows: Rows) -> Array:
+    at = np.flatnonzero(spans.numbers(rows, lambda site: site.name == ACCUMULATE_GRAD))
+    sizes = spans.arg_numbers(rows.take(at), fields.first_input_bytes)
+    if np.all(sizes == NONE):
+        return constant(NONE, len(rows))
+    found = np.full(len(rows), NONE)
+    found[at] = sizes
+    return found
 
 
 def _forward_operators(spans: Spans, rows: Rows) -> dict[str, Array | Labels]:

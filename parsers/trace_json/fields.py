@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from commscope.columnar.groupby import NONE
-from commscope.model.host_spans import COLLECTIVE_RANGE
+from commscope.model.host_spans import ACCUMULATE_GRAD, COLLECTIVE_RANGE
 from commscope.model.vocabulary import element_bytes
 from commscope.parsers.common.json_numbers import whole_number
 
@@ -88,7 +88,8 @@ def need(ph: str, cat: str, name: str) -> int:
     if not cat and name in _ASCEND_TIMES_ONLY:
         return TIMES
     if cat in OPERATORS or cat in PYTHON:
-        return ARGS if name == COLLECTIVE_RECORD or name.startswith(C10D) or COLLECTIVE_RANGE.match(name) else TIMES
+        is_sized = name in (COLLECTIVE_RECORD, ACCUMULATE_GRAD) or name.startswith(C10D) or COLLECTIVE_RANGE.match(name)
+        return ARGS if is_sized else TIMES
     return ARGS
 
 

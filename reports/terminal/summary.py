@@ -8,9 +8,9 @@ from rich.text import Text
 from commscope.model.codes import NoteCode
 from commscope.reports.escaping import plain_text
 from commscope.reports.terminal.console import make_console, text
+from commscope.result.advice_phrases import advice_phrase
 from commscope.result.phrases import (
     CLEARLY_MORE,
-    advice_phrase,
     no_step_phrases,
     per,
     phase_phrase,

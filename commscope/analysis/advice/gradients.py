@@ -34,6 +34,7 @@ class _Buckets:
     passes: float
     pass_ns: float
     filling_ns: float  # the last bucket
+    unknown: float  # passes whose last bucket holds gradients of unknown sizes
 
     @staticmethod
     def of(calls: Array, basis: Basis, joined: JoinedSlice) -> _Buckets:
@@ -41,7 +42,8 @@ class _Buckets:
         table, weights = passes.table, passes.weights(basis) * passes.is_last
         dtypes = joined.job.run.tables.comms.dtype[table.comm[:1]].tolist()
         largest = [(int(passes.sizes.max()), element_bytes(dtype or "") or 2) for dtype in dtypes]
-        return _Buckets(largest, weights.sum(), weights @ table.pass_ns, weights @ passes.since_last(table.progress_ns))
+        filling_ns, unknown = weights @ passes.since_last(table.progress_ns), weights @ (table.binding_share < 0)
+        return _Buckets(largest, weights.sum(), weights @ table.pass_ns, filling_ns, unknown)
 
 
 def _gains_ns(calls: Array, basis: Basis, caps: list[float], joined: JoinedSlice) -> list[float]:
@@ -75,6 +77,7 @@ def split_buckets(situation: Situation, chosen: Array) -> Proposal | None:
         calls=calls,
         change=partial(_with_cap, keys, caps[best]),
         saving_ns=None if situation.flows.matched.any() else round(gains[best]),
+        assumes="no one gradient fills most of a bucket" if seen.unknown else None,
         values={"mebibytes": f"{caps[best] / _MEBIBYTE:g}", "elements": int(_rounded_down(caps[best] / width))},
     )
 
@@ -142,6 +145,7 @@ def overlap_gradients(situation: Situation, chosen: Array) -> Proposal | None:
         f"{situation.describe(calls)}. The backward pass computes for {computes}, but {why}.",
         calls=calls,
         change=partial(_overlapped, keys, pieces),
+        assumes="gradients come at a steady pace" if all_after else None,
     )
 
 

@@ -13,11 +13,15 @@ import numpy as np
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.basis import Basis
-from commscope.analysis.reduce.tables import GradientCalls
+from commscope.analysis.reduce.gradient_calls import GradientCalls
 from commscope.columnar.groupby import Array, first_by, group_ids, max_by, min_by, run_starts, sum_by
 
 USUAL_GRADIENTS = 16  # in a bucket, where the trace does not count them
-_CALL_NS, _GLOO_CALL_NS = 30_000, 500_000  # what one more call adds to its link
+
+
+def call_ns(on_cpu: bool) -> int:
+    """What one more call adds to its link."""
+    return 500_000 if on_cpu else 30_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Passes:
 
     def left_ns(self, ready_ns: Array, transfer_ns: Array, pieces: Array | int = 1) -> Array:
         """By pass: what the link has left at its end, if each call is cut into so many pieces."""
-        later = sum_by(self.series, transfer_ns, self.count)[self.series] - self.so_far(transfer_ns)
+        later = self._later_ns(transfer_ns)
         first_piece = ready_ns - self.since_last(ready_ns) * (1 - 1 / pieces) + transfer_ns
         ends = np.maximum(first_piece, ready_ns + transfer_ns / pieces) + later - self.table.pass_ns
         left: Array = np.maximum(max_by(self.series, ends, self.count), 0)
@@ -71,10 +75,20 @@ class Passes:
 
     def left_with_cap_ns(self, cap: float) -> Array:
         """With buckets of so many bytes. DDP closes a bucket with the gradient that fills it."""
-        table, call_ns = self.table, _GLOO_CALL_NS if self.job.run.by_comm.on_cpu.any() else _CALL_NS
+        table, each_ns = self.table, call_ns(bool(self.job.run.by_comm.on_cpu.any()))
         gradients = np.maximum(self.since_last(table.gradients), 1) if table.gradients.any() else USUAL_GRADIENTS
         pieces = np.maximum(gradients / np.ceil(cap * gradients / self.sizes), 1)
-        return self.left_ns(table.progress_ns, self.transfer_ns + (pieces - 1) * call_ns, pieces)
+        evenly = self.left_ns(table.progress_ns, self.transfer_ns + (pieces - 1) * each_ns, pieces)
+        # A gradient cannot be split, nor sent before it is made.
+        ends = (
+            table.binding_ns + table.binding_share * self.transfer_ns + self._later_ns(self.transfer_ns) - table.pass_ns
+        )
+        left: Array = np.maximum(evenly, max_by(self.series, ends * (table.binding_share > 0), self.count))
+        return left
+
+    def _later_ns(self, transfer_ns: Array) -> Array:
+        later: Array = sum_by(self.series, transfer_ns, self.count)[self.series] - self.so_far(transfer_ns)
+        return later
 
     def as_one_transfer(self, left_ns: Array) -> Array:
         """By communication event: the change in its transfer."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -34,13 +34,16 @@ NEARLY_ALL_EXPOSED = 0.7  # of their time; calls that are less exposed are overl
 
 @dataclass(frozen=True)
 class Proposal:
+    """A lever's claim, before checks.py has seen it. With neither `assumes` nor `risk`, its replay is taken as sure."""
+
     evidence: str
     finding: FindingCode = FindingCode.EXPOSED_COMM
     calls: Array | None = None  # by row of the flows: those that it changes
+    host: HostTimes | None = None  # the waits or the chore that it removes
     change: Callable[[Changes], Change] | None = None
     saving_ns: int | None = None  # a step, where there is no change to replay; with one, the most that it can save
-    basis: Literal["replay", "estimate", "bound"] = "replay"
-    caveat: str | None = None
+    assumes: str | None = None  # what makes the saving an estimate; it follows "if"
+    risk: str | None = None  # what could eat the saving, which is then only a bound
     values: Mapping[str, object] = field(default_factory=dict)  # for the setting's text
     alters_numerics: bool = False
     drops_calls: bool = False  # so the kernels beside them run at their own speed again
@@ -86,6 +89,10 @@ class Situation:
 
     def a_step(self, values: Array, calls: Array) -> float:
         return float((values * self.weights)[calls].sum())
+
+    def host_step(self, times: HostTimes) -> tuple[float, float]:
+        """How many, and how long."""
+        return self.basis.of_ranks(times.step_index, times.count), self.basis.of_ranks(times.step_index, times.ns)
 
     def time(self, ns: float) -> str:
         return duration(ns) + per(self.step)

@@ -78,6 +78,9 @@ class HostTimes(Columns):
     count: Array  # of those that took any time
     ns: Array
 
+    def of_kind(self, *kinds: int) -> HostTimes:
+        return self.take(np.isin(self.kind, kinds))
+
     @staticmethod
     def of(run: RunTables, node: Array, kind: Array, ns: Array) -> HostTimes:
         step_index = run.by_rank_step.step_index[run.tables.nodes.rank_step[node]]

@@ -1,35 +1,51 @@
 """Levers on any calls: drop them, start them earlier, halve their bytes, or hide them."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from commscope.analysis.advice.passes import call_ns
 from commscope.analysis.advice.proposal import Proposal, Situation
 from commscope.analysis.advice.traits import Trait
+from commscope.analysis.diagnoses.experts import exchanges
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.basis import Basis
-from commscope.analysis.reduce.tables import Reason
+from commscope.analysis.reduce.tables import Chore, Reason
 from commscope.analysis.whatif.changes import Changes
 from commscope.analysis.whatif.replay import Change
 from commscope.analysis.whatif.scenarios import HIDE_COMM
+from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import Array, run_starts, sum_by
 from commscope.model.codes import FindingCode
 from commscope.model.vocabulary import POINT_TO_POINT, RECV, SEND
+from commscope.result.units import duration
 
-_ALL_HIDDEN = "At most: this change cannot be replayed, so all of these transfers are taken to be hidden."
 _MOSTLY = 0.5  # of a site's time
+_BYTES_DECIDE = 10  # times what any call costs; a shorter transfer may be mostly latency
+_OFTEN = 0.2  # of the gaps between exchanges of tokens, and of the compute in them
+_HALVES_ARE_SLOWER = "half-batches compute slower, and can lose it all"
 
 
 def drop(situation: Situation, calls: Array) -> Proposal | None:
-    if not situation.matters(situation.exposed_ns(calls)):
+    copying = situation.host_step(situation.chores.of_kind(Chore.REGATHERING))[1]
+    if not situation.matters(situation.exposed_ns(calls) + copying):
         return None
+    copies = f" Their copies take {duration(copying)}." * bool(copying)
     return Proposal(
-        f"{situation.describe(calls)}, to gather again what the forward pass had gathered.",
+        f"{situation.describe(calls)}, to gather again what the forward pass had gathered.{copies}",
         calls=calls,
-        change=partial(Changes.without_calls, calls=situation.keys(calls)),
+        change=partial(_not_gathered, situation.keys(calls)),
         drops_calls=True,
         values={"bytes": situation.moved(calls) or "the whole model's"},
     )
+
+
+def _not_gathered(calls: Array, changes: Changes) -> Change:
+    change, chores = changes.without_calls(calls), changes.job.run.tables.chores
+    copies = chores.take(chores.kind == Chore.REGATHERING)
+    change.longer[copies.node] -= copies.ns
+    return change
 
 
 def prefetch(situation: Situation, calls: Array) -> Proposal | None:
@@ -56,10 +72,13 @@ def halve(situation: Situation, calls: Array) -> Proposal | None:
     calls = calls & situation.has(Trait.FLOAT)
     if not situation.matters(situation.exposed_ns(calls) / 2):
         return None
+    flows = situation.flows
+    each_ns = situation.a_step(flows.link_ns, calls) / situation.a_step(flows.count, calls)
     return Proposal(
         f"{situation.describe(calls)}, moving {situation.moved(calls) or 'data'} in 32-bit floats.",
         calls=calls,
         change=partial(Changes.faster, calls=situation.keys(calls), factor=2),
+        assumes="bytes set their time, not latency" if each_ns < _BYTES_DECIDE * call_ns(situation.on_cpu) else None,
         alters_numerics=True,
         within=HIDE_COMM,
     )
@@ -72,23 +91,53 @@ def hide(situation: Situation, calls: Array) -> Proposal | None:
         f"{situation.describe(calls)}, with next to nothing beside them.",
         calls=calls,
         change=partial(Changes.faster, calls=situation.keys(calls), factor=np.inf),
-        basis="bound",
-        caveat=_ALL_HIDDEN,
+        risk="compute slows beside them",
         within=HIDE_COMM,
     )
 
 
+def split_batch(situation: Situation, calls: Array) -> Proposal | None:
+    if not (proposal := hide(situation, calls)):
+        return None
+    gaps, repeats, compute_ns, between_ns = np.sum(situation.each(partial(_exchange_gaps, situation.basis)), axis=0)
+    is_split = repeats > _OFTEN * gaps and between_ns > _OFTEN * compute_ns
+    return None if is_split else replace(proposal, risk=_HALVES_ARE_SLOWER)
+
+
+def _exchange_gaps(basis: Basis, joined: JoinedSlice) -> Array:
+    """The gaps between exchanges of tokens, and those between two of a kind; then the compute in each sort.
+
+    One batch goes from dispatch to combine. Where halves take turns, compute lies between two dispatches too.
+    """
+    tables, exchange = joined.job.run.tables, exchanges(joined.job)
+    rows = np.flatnonzero(exchange.test(("dispatch", "combine").__contains__))
+    stage = Labels.of(site["stage"] for site in joined.sites.facts).codes[joined.sites.labels.codes[rows]]
+    weights = basis.exposure[joined.job.run.by_comm.step_index[rows]] * ~run_starts(
+        tables.places.rank_step[rows], stage
+    )
+    compute_ns = np.diff(np.cumsum(tables.nodes.compute_ns)[tables.places.node[rows]], prepend=0).clip(min=0)
+    repeats = weights * ~run_starts(exchange.codes[rows])
+    return np.array([weights.sum(), repeats.sum(), weights @ compute_ns, repeats @ compute_ns])
+
+
 def hide_the_rest(situation: Situation, calls: Array) -> Proposal | None:
-    """For the operation that blocks most, of the calls that no other setting is for."""
+    return hide(situation, _most_blocking(situation, calls))
+
+
+def split_the_rest(situation: Situation, calls: Array) -> Proposal | None:
+    return split_batch(situation, _most_blocking(situation, calls))
+
+
+def _most_blocking(situation: Situation, calls: Array) -> Array:
+    """Those of the operation that blocks most."""
     flows, site = situation.flows, situation.flows.site.codes
     blocked = (
         flows.reasons_ns[:, [Reason.BLOCKING, Reason.HOST_BLOCKED, Reason.UNKNOWN]].sum(axis=1) * situation.weights
     )
-    calls = calls & ~np.isin(flows.op, POINT_TO_POINT) & ~situation.has(Trait.GRADIENT)
+    calls = calls & ~situation.has(Trait.GRADIENT)
     calls &= (np.bincount(site, blocked) > _MOSTLY * np.bincount(site, flows.comm_ns * situation.weights))[site]
-    if not calls.any():
-        return None
-    return hide(situation, calls & (flows.op == np.argmax(np.bincount(flows.op[calls], blocked[calls]))))
+    chosen: Array = calls & (flows.op == np.argmax(np.bincount(flows.op[calls], blocked[calls], 1)))
+    return chosen
 
 
 def _by_stage(calls: Array, basis: Basis, joined: JoinedSlice) -> Array:
@@ -110,6 +159,8 @@ def microbatches(situation: Situation, calls: Array) -> Proposal | None:
         return None
     # What the busiest stage waits is the bubble. What the others wait beyond that is imbalance, which stays.
     by_rank = np.sum(situation.each(partial(_by_stage, situation.keys(calls), situation.basis)), axis=0)
+    if np.count_nonzero(by_rank[0]) <= 1:
+        return None
     _, bubble, sends = by_rank[:, by_rank[0] > 0].min(axis=1).round(9)
     is_counted = sends >= 1 and "megatron" not in situation.marks and np.all(np.isin(flows.op[calls], (SEND, RECV)))
     each = f", with {sends:.0f} micro-batches" if is_counted else ""
@@ -118,8 +169,7 @@ def microbatches(situation: Situation, calls: Array) -> Proposal | None:
         FindingCode.PIPELINE_BUBBLE,
         calls=calls,
         saving_ns=round(bubble / 2 - (situation.step.idle_ns or 0) * situation.on_cpu),
-        basis="estimate",
-        caveat="Worked out from the schedule, not replayed: half a micro-batch is taken to need half the time.",
+        assumes="half the work takes half the time; if not, it loses",
         values={"doubled": f"{2 * sends:.0f}" if is_counted else "2 * n"},
     )
 
@@ -132,6 +182,5 @@ def balance_experts(situation: Situation, calls: Array) -> Proposal | None:
         f"The busiest rank's experts get {experts.imbalance:.2f} times the mean load.",
         FindingCode.EXPERT_IMBALANCE,
         saving_ns=experts.imbalance_cost_ns,
-        basis="bound",
-        caveat="At most: the load is taken to become even.",
+        risk="the hot experts may change",
     )

@@ -7,8 +7,9 @@ from commscope.analysis.findings.exposure import exposure_findings, overlap_find
 from commscope.analysis.findings.idling import idle_findings
 from commscope.analysis.findings.stakes import Stakes, Views
 from commscope.model.codes import FindingCode
+from commscope.result.advice_phrases import advice_phrase
 from commscope.result.phase_names import SERVING
-from commscope.result.phrases import NOTHING_TO_CHANGE, advice_phrase
+from commscope.result.phrases import NOTHING_TO_CHANGE
 from commscope.result.schema import Document, Finding, Hang
 
 _BESIDE_A_HANG = (FindingCode.STRAGGLER, FindingCode.SLOW_LINK)

@@ -39,7 +39,7 @@ from commscope.columnar.groupby import (
 from commscope.columnar.intervals import Cover, reach_before
 from commscope.model.events import Events
 from commscope.model.frameworks.catalog import marks_in
-from commscope.model.vocabulary import COMM, COPY, HOST, OPS, STEP
+from commscope.model.vocabulary import COMM, COPY, FUSED, HOST, OPS, STEP
 from commscope.options.selection import Selection
 
 BATCH_EVENTS = 250_000  # bounds the working memory, and keeps it in the cache
@@ -115,12 +115,13 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
     )
     idle, idle_spans = explain_idling(work, buckets, activity, rank_steps, kept)
     kernels, kernel_runs = unknown_kernels(work, rank_step, call, calls)
+    fused = [f"fused:{OPS[op]}" for op in distinct(comms.op[comms.kind == FUSED]).tolist()]
     return Reduction(
         kernels=kernels,
         kernel_runs=kernel_runs,
         gradient_calls=gradient_calls(work, activity.spans, rows, graph.by_launch),
         chores=find_chores(work, activity, graph.nodes, graph.node),
-        marks=marks_in({*host.name.values, *events.name.values}),
+        marks=marks_in({*host.name.values, *events.name.values, *fused}),
         largest_group=int(comms.group_size.max(initial=0)),
         rank_steps=rank_steps,
         comms=comms.replace(name=comms.name.compact(), **unused),

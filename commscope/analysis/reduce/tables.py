@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from commscope.analysis.reduce.gradient_calls import GradientCalls
 from commscope.base.memory import release_freed_memory
 from commscope.columnar.columns import Columns, Labels
 from commscope.columnar.groupby import NONE, Array, gather
@@ -32,15 +33,20 @@ class HostRecord(IntEnum):
 
 
 class WaitKind(IntEnum):
-    SYNC = 0  # a call that waits for the device
+    SYNC = 0  # a call that waits for the device, unless it is one of those from ITEM on
     QUEUE = 1  # a launch that found the queue full
     LOADER = 2  # for a batch from other processes
     SILENCE = 3  # not recorded, but told from when the host went on
     CALL = 4  # a call that is the communication itself, as MPI's are
+    ITEM = 5  # to read one value
+    SHAPE = 6  # to learn the size of an operator's result
+    DRAIN = 7  # the program asked to wait for the whole device
+    FREE = 8  # the driver waits before it takes memory back
 
 
 class Chore(IntEnum):
     LOADING, GARBAGE, BUFFER_SYNC, BUCKETING = range(4)
+    REGATHERING = 4  # the device's time, not the host's: FSDP2's copies around the backward pass's all-gathers
 
 
 class Doing(IntFlag):
@@ -125,19 +131,6 @@ class ExposedPieces(Columns):
     offset_ns: Array
     duration_ns: Array
     reason: Array
-
-
-@dataclass(frozen=True)
-class GradientCalls(Columns):
-    """All-reduces and reduce-scatters launched in a backward pass or after one. Times count compute alone."""
-
-    comm: Array
-    backward_pass: Array  # tells a timeline's passes apart
-    in_pass: Array
-    progress_ns: Array  # how much of the pass had been launched
-    pass_ns: Array
-    gradients: Array  # how many the pass had made
-    accumulates: Array  # a pass that reduces the same bytes follows before the optimizer steps
 
 
 @dataclass(frozen=True)

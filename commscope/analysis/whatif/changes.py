@@ -109,9 +109,9 @@ class Changes:
         self._add_to_transfers(change, change_ns)
         return change
 
-    def without_waits(self, kind: WaitKind) -> Change:
+    def without_waits(self, kinds: Sequence[WaitKind]) -> Change:
         change, tables = self.unchanged(), self.job.run.tables
-        change.freed[len(tables.nodes) :] = tables.host_waits.kind == kind
+        change.freed[len(tables.nodes) :] = np.isin(tables.host_waits.kind, kinds)
         return change
 
     def without_chore(self, chore: Chore, calls: Array | None = None, share: float = 1) -> Change:

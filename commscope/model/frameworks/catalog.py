@@ -1,4 +1,4 @@
-"""Reads marks.toml and settings.toml."""
+"""Reads the marks, the settings and their conditions."""
 
 from __future__ import annotations
 
@@ -14,21 +14,40 @@ import msgspec
 from commscope.model.kernels.classify import parse_toml
 
 _NAME_LENGTH = 200  # what follows in a longer name is template arguments
+_SETTING_FILES = ("gradients", "layout", "host", "overlap")  # in the order in which they are tried
 
 
 class Setting(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """settings.toml explains the fields."""
+    """It pulls a lever: a kind of change that commscope can recognise a need for, and put a saving on.
+
+    Of the settings of one lever, the first that fits the run is given. An empty field fits any run.
+    """
 
     lever: str
-    change: str
+    change: str  # {names} are filled in by the lever
     price: str
     name: str | None = None
-    frameworks: tuple[str, ...] = ()
-    unless: tuple[str, ...] = ()
+    frameworks: tuple[str, ...] = ()  # the run must show one of these
+    vendors: tuple[str, ...] = ()  # and one of these marks
+    needs: tuple[str, ...] = ()  # and all of these
+    unless: tuple[str, ...] = ()  # and none of these
+    on: tuple[str, ...] = ()  # nor of these, which show that it is on already
+    conditions: tuple[str, ...] = ()  # in conditions.toml
+    assumes: str | None = None  # what its saving takes for granted, beyond its lever's; it follows "if"
+    risk: str | None = None  # what could eat a bound, in place of its lever's
+    # The calls that it changes.
     ops: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()  # "none" is a group with no known role
     stage: str | None = None
     label: str = ""
+
+
+class Condition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """conditions.toml explains the fields."""
+
+    words: str
+    met_by: tuple[str, ...] = ()
+    broken_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,7 +57,7 @@ class Marks:
 
 
 def _table(name: str) -> dict[str, Any]:
-    return parse_toml(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+    return parse_toml((Path(__file__).parent / name).read_text(encoding="utf-8"))
 
 
 @cache
@@ -49,7 +68,13 @@ def marks() -> Marks:
 
 @cache
 def settings() -> list[Setting]:
-    return msgspec.convert(_table("settings.toml")["setting"], list[Setting])
+    rows = [row for name in _SETTING_FILES for row in _table(f"settings/{name}.toml")["setting"]]
+    return msgspec.convert(rows, list[Setting])
+
+
+@cache
+def conditions() -> dict[str, Condition]:
+    return msgspec.convert(_table("conditions.toml"), dict[str, Condition])
 
 
 @lru_cache(maxsize=65536)

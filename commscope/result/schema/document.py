@@ -40,6 +40,7 @@ class Advice(Record, frozen=True, kw_only=True):
     evidence: str = ""
     price: str = ""
     basis: Literal["replay", "estimate", "bound"] | None = None  # of the saving
+    doubt: str | None = None  # a clause: what an estimate assumes, or what could eat a bound. `caveat` has all of them
     finding: str | None = None  # the code of the finding that it answers
 
 

@@ -243,7 +243,7 @@ def test_frameworks_are_known_by_their_marks(names, framework):
     [
         (["aten::mm", "cudaLaunchKernel"], {"pytorch", "nvidia"}),
         (["void at::native::vectorized_elementwise_kernel<4>", "hipExtModuleLaunchKernel"], {"pytorch", "amd"}),
-        (["format:nsys", "saxpy", "MPI_Allreduce"], {"nvidia"}),
+        (["format:nsys", "saxpy", "MPI_Allreduce"], {"nvidia", "mpi"}),
         (["device:TPU v4", "fusion.12"], {"tpu"}),
         (["hcom_allReduce__123_0", "Default/network/MatMul-op1"], {"ascend"}),
         (["ncclDevKernel_Generic"], set()),  # RCCL's kernels have these names too

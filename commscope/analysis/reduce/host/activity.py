@@ -26,6 +26,7 @@ class Spans(Columns):
     thread: Array
     start_ns: Array
     end_ns: Array
+    bytes: Array  # of a gradient that it stores
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Activity:
         linked = np.flatnonzero(host.forward_ns != NONE)
         forward_thread = np.full(len(host), NONE, np.int32)
         forward_thread[linked] = lookup((keys,), (forward[linked],))
-        spans = Spans(host.name, span_kinds(host), host.timeline, thread, host.start_ns, host.end_ns)
+        spans = Spans(host.name, span_kinds(host), host.timeline, thread, host.start_ns, host.end_ns, host.bytes)
         return Activity(
             work=events,
             spans=spans,

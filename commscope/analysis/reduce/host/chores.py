@@ -1,4 +1,4 @@
-"""Host work that a setting would take out of the step, charged to the device work that it comes before."""
+"""Work that a setting would take out of the step. The host's is charged to the device work that it comes before."""
 
 import re
 
@@ -7,7 +7,17 @@ import numpy as np
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.host.activity import Activity, Spans
 from commscope.analysis.reduce.tables import Chore, Chores, HostRecord, Nodes
-from commscope.columnar.groupby import NONE, Array, first_by, gather, last_at_or_before, max_by, order_by, run_starts
+from commscope.columnar.groupby import (
+    NONE,
+    Array,
+    first_by,
+    gather,
+    last_at_or_before,
+    max_by,
+    order_by,
+    run_starts,
+    sum_by,
+)
 from commscope.columnar.intervals import Axis
 from commscope.model.host_spans import DDP_FORWARD, GARBAGE_COLLECTION, IN_PROCESS_LOADER
 from commscope.model.vocabulary import OPERATOR
@@ -15,6 +25,8 @@ from commscope.model.vocabulary import OPERATOR
 _BUFFER_SYNC = re.compile(
     r"aten::((un)?flatten_dense_tensors|copy_|cat|view|narrow|slice|as_strided|empty\w*)$|c10d::|record_param_comms|\w+:broadcast"
 )
+_FLATTEN = "aten::flatten_dense_tensors"
+_GATHERING, _PRE_BACKWARD = re.compile("FSDP::all_gather"), re.compile("FSDP::(pre_backward|backward_prefetch)")
 _BUCKETING = re.compile(r"reducer::(mul_out|copy_bucket_to_grad)$|^c10d::allreduce_$")
 
 
@@ -33,22 +45,47 @@ def find_chores(work: Work, activity: Activity, nodes: Nodes, node: Array) -> Ch
         Chore.BUCKETING: named(_BUCKETING),
     }
     parts = [_charged(work, activity, nodes, node, own, chore) for chore, own in found.items() if len(own)]
-    return Chores.concat([Chores(*np.zeros((3, 0), np.int64)), *parts])
+    return Chores.concat([Chores(*np.zeros((3, 0), np.int64)), *parts, *_regathering(work, spans, node)])
+
+
+def _regathering(work: Work, spans: Spans, node: Array) -> list[Chores]:
+    events = work.events
+    rows = np.flatnonzero(~work.communicates) if any(map(_PRE_BACKWARD.match, spans.name.values)) else node[:0]
+    for pattern in (_GATHERING, _PRE_BACKWARD):
+        if not len(rows):
+            return []
+        own = spans.take(np.flatnonzero(spans.name.test(pattern.match)))
+        axis = Axis.of(own.timeline, own.start_ns, own.end_ns, len(work.axis.begins))
+        launch = (axis.clip(events.timeline[rows], events.launch_ns[rows] + ns) for ns in (0, 1))
+        rows = rows[axis.cover(own.timeline, own.start_ns, own.end_ns).within(*launch) > 0]
+    ns = sum_by(node[rows], events.duration_ns[rows], int(node.max()) + 1)
+    nodes = np.flatnonzero(ns)
+    return [Chores(nodes, np.full(len(nodes), Chore.REGATHERING), ns[nodes])]
 
 
 def _buffer_syncs(spans: Spans) -> Spans:
-    """From the start of DDP's forward to the model's first operator, if a broadcast lies between."""
+    """From the start of DDP's forward to the model's first operator, if tensors are flattened and broadcast between.
+
+    DDP broadcasts its buckets' order there too, once, and a model may broadcast values of its own later.
+    """
     forwards = spans.take(np.flatnonzero(spans.name.test(DDP_FORWARD.__eq__)))
     calls = spans.take(np.flatnonzero(spans.name.test("c10d::broadcast_".__eq__)))
     if not len(forwards) or not len(calls):
         return forwards.take(slice(0))
-    others = spans.take(np.flatnonzero((spans.kind == OPERATOR) & ~spans.name.test(_BUFFER_SYNC.match)))
+
+    def next_ns(chosen: Array, times: Array) -> Array:
+        own = spans.take(np.flatnonzero(chosen))
+        following = last_at_or_before(own.thread, -own.start_ns, forwards.thread, -times)
+        return np.minimum(gather(own.start_ns, following, forwards.end_ns), forwards.end_ns)
+
+    flattens = next_ns(spans.name.test(_FLATTEN.__eq__), forwards.start_ns)
+    is_other = (spans.kind == OPERATOR) & ~spans.name.test(_BUFFER_SYNC.match)
     forward = last_at_or_before(forwards.thread, forwards.start_ns, calls.thread, calls.start_ns)
-    inside = calls.start_ns < gather(forwards.end_ns, forward)
-    last = max_by(forward[inside], calls.end_ns[inside], len(forwards))
-    forwards, last = forwards.take(last > forwards.start_ns), last[last > forwards.start_ns]
-    following = last_at_or_before(others.thread, -others.start_ns, forwards.thread, -last)
-    return forwards.replace(end_ns=np.minimum(gather(others.start_ns, following, last), forwards.end_ns))
+    opens = (calls.start_ns > gather(flattens, forward)) & (
+        calls.start_ns < gather(next_ns(is_other, flattens), forward)
+    )
+    last = max_by(forward[opens], calls.end_ns[opens], len(forwards))
+    return forwards.replace(end_ns=next_ns(is_other, np.maximum(last, flattens))).take(last > forwards.start_ns)
 
 
 def _charged(work: Work, activity: Activity, nodes: Nodes, node: Array, spans: Spans, chore: Chore) -> Chores:

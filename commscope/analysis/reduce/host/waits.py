@@ -12,8 +12,15 @@ from commscope.analysis.reduce.tables import HostRecord, WaitKind
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import NONE, Array, gather, last_at_or_before, max_by, min_by, order_by
 from commscope.columnar.intervals import Axis, reach_before
-from commscope.model.host_spans import BACKGROUND_LOADER, BLOCKING_CALL, DRAINING_CALL
-from commscope.model.vocabulary import CALL, COMM, COPY
+from commscope.model.host_spans import (
+    BACKGROUND_LOADER,
+    BLOCKING_CALL,
+    DRAINING_CALL,
+    FREEING_CALL,
+    READS_SHAPE,
+    READS_VALUE,
+)
+from commscope.model.vocabulary import CALL, COMM, COPY, D2H
 
 _CLOCK_SLACK_NS = 20_000  # by this much a call can seem to return before the work that it waited for ends
 _WAKE_NS = 50_000  # a host that waits for a device goes on within this time
@@ -22,6 +29,7 @@ _LEAST_QUEUE = 16  # launches still waiting to run; no driver's queue is full wi
 _LEAST_LOADER_WAIT_NS = 5_000_000  # taking a batch that is ready can cost a few milliseconds of unpickling
 _LEAST_SILENCE_NS = 100_000  # Python takes about as long between two calls
 _THREAD_WAKE_NS = 2_000_000  # a thread that waits for gloo may need a turn on a core to go on
+_LEAST_BULK_BYTES = 1 << 20  # a larger copy to the host is data to work on, and no value to log
 _RAGGED_END = 4  # and gloo's own thread may close its span late, by up to 1 in so many of it or of the wait
 
 
@@ -61,7 +69,26 @@ def find_waits(work: Work, activity: Activity) -> Waits:
     starts = axis.place(waits.timeline, waits.start_ns)
     overlap = np.maximum(reach_before(starts, axis.place(waits.timeline, waits.end_ns)) - starts, 0)
     kept = (overlap == 0) | (waits.waited_ns > overlap)
-    return waits.replace(start_ns=waits.start_ns + overlap, waited_ns=waits.waited_ns - overlap).take(kept)
+    waits = waits.replace(start_ns=waits.start_ns + overlap, waited_ns=waits.waited_ns - overlap).take(kept)
+    return _with_purposes(work, activity, waits)
+
+
+def _with_purposes(work: Work, activity: Activity, waits: Waits) -> Waits:
+    """What each sync is for. The first after a large copy to the host is needed, as by an optimizer that runs there."""
+    rows = np.flatnonzero(np.isin(waits.kind, (WaitKind.SYNC, WaitKind.DRAIN)))
+    if not len(rows):
+        return waits
+    kind, events, timeline, end = waits.kind.copy(), work.events, waits.timeline[rows], waits.end_ns[rows]
+    for purpose, pattern in ((WaitKind.ITEM, READS_VALUE), (WaitKind.SHAPE, READS_SHAPE)):
+        spans = activity.spans.take(np.flatnonzero(activity.spans.name.test(pattern.search)))
+        spans = spans.take(activity.drives[spans.thread])
+        span = last_at_or_before(spans.timeline, spans.start_ns, timeline, waits.start_ns[rows])
+        kind[rows[(span >= 0) & (end <= gather(spans.end_ns, span))]] = purpose
+    bulk = np.flatnonzero(events.direction == D2H)
+    bulk = bulk[events.bytes[bulk] >= _LEAST_BULK_BYTES]
+    needed = last_at_or_before(timeline, -end, events.timeline[bulk], _CLOCK_SLACK_NS - events.end_ns[bulk])
+    kind[rows[needed[needed >= 0]]] = WaitKind.SYNC
+    return waits.replace(kind=kind)
 
 
 def _last_ended(work: Work, rows: Array, timeline: Array, times: Array) -> Array:
@@ -105,7 +132,8 @@ def _syncs(work: Work, activity: Activity) -> Waits:
     waits = _waits_for_work(
         work, spans.timeline, spans.start_ns, spans.end_ns, WaitKind.SYNC, np.full(len(spans), NONE)
     )
-    return waits.replace(drains=spans.name.compact().test(DRAINING_CALL.search))
+    drains, frees = (spans.name.compact().test(call.search) for call in (DRAINING_CALL, FREEING_CALL))
+    return waits.replace(drains=drains, kind=np.select([frees, drains], [WaitKind.FREE, WaitKind.DRAIN], WaitKind.SYNC))
 
 
 def _blocked_launches(work: Work, activity: Activity) -> tuple[Waits, Waits]:

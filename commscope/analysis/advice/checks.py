@@ -1,0 +1,101 @@
+"""The checks that all advice passes. What fails one is withheld, or cut back to what the trace shows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from commscope.analysis.advice.proposal import Proposal, Situation
+from commscope.analysis.whatif.savings import Savings
+from commscope.columnar.groupby import Array
+from commscope.model.frameworks.catalog import Setting, conditions, frameworks_with
+
+_LEAST_REPEATS = 3  # within one step, for a wait or a chore to count as part of the program
+_MOSTLY = 0.5  # of a saving; if one step holds more beyond what the next best does, that step was an accident
+_ONE_STEP = "other steps are like this one"
+_NO_PEERS, _NO_LAUNCHES = "waits for untraced ranks count too", "the host may not keep up"
+
+
+@dataclass(frozen=True)
+class Fit:
+    framework: str | None
+    needs: list[str]  # the conditions that the trace cannot settle, in words
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    situation: Situation
+    setting: Setting
+    fit: Fit
+    proposal: Proposal
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A saving a step, and how sure it is. The weightiest doubts come first."""
+
+    saving_ns: int
+    assumptions: list[str]
+    risks: list[str]
+
+    @property
+    def basis(self) -> Literal["replay", "estimate", "bound"]:
+        return "bound" if self.risks else "estimate" if self.assumptions else "replay"
+
+
+def fit_of(setting: Setting, marks: frozenset[str]) -> Fit | None:
+    """None unless the run shows its framework and vendor, it is not on already, and no condition is broken."""
+    framework = next((name for name in frameworks_with(marks) if name in setting.frameworks), None)
+    own = [conditions()[name] for name in setting.conditions]
+    against = [*setting.unless, *setting.on, *(mark for condition in own for mark in condition.broken_by)]
+    if (setting.frameworks and not framework) or (setting.vendors and marks.isdisjoint(setting.vendors)):
+        return None
+    if not marks.issuperset(setting.needs) or marks.intersection(against):
+        return None
+    return Fit(framework, [condition.words for condition in own if marks.isdisjoint(condition.met_by)])
+
+
+def recurs(situation: Situation, proposal: Proposal) -> bool:
+    """Whether all that it changes is in the trace, and in more than one step if there are several."""
+    flows, counts = situation.flows, []
+    if proposal.calls is not None:
+        counts.append((flows.step_index[proposal.calls], (flows.count * situation.weights)[proposal.calls]))
+    if (host := proposal.host) is not None:
+        counts.append((host.step_index, host.count * situation.basis.exposure[host.step_index]))
+    if not situation.step.unit:  # figures are totals, so only the calls' number can tell
+        return all(count.sum() > 1 for _, count in counts)
+    return all(len(np.unique(steps[count > 0])) >= min(situation.step.steps, 2) for steps, count in counts)
+
+
+def claim_of(candidate: Candidate, savings: Savings) -> Claim:
+    situation, setting, proposal = candidate.situation, candidate.setting, candidate.proposal
+    saving = min(ns for ns in (savings.ns(candidate, situation.basis), proposal.saving_ns) if ns is not None)
+    if proposal.drops_calls and proposal.calls is not None:
+        saving += situation.slowdown_ns(proposal.calls)
+    is_lone = situation.step.steps <= 1 and proposal.host and situation.host_step(proposal.host)[0] < _LEAST_REPEATS
+    assumptions = (proposal.assumes, setting.assumes, _ONE_STEP if is_lone else None)
+    risks = (proposal.risk and (setting.risk or proposal.risk), _unseen(situation, proposal))
+    share = _lasting_share(situation, savings.by_change.get(candidate))
+    return Claim(round(saving * share), [*filter(None, assumptions)], [*filter(None, risks)])
+
+
+def _lasting_share(situation: Situation, by_step: Array | None) -> float:
+    """Of a saving: all of it, or if it comes mostly from one step, what is left with that step like the next best."""
+    if by_step is None or situation.step.steps <= 1:
+        return 1
+    own = np.sort((by_step * situation.basis.exposure)[situation.basis.exposure > 0])
+    if len(own) <= 1 or own.sum() <= 0:
+        return 1
+    share = float(1 - (own[-1] - own[-2]) / own.sum())
+    return 1 if share >= _MOSTLY else max(share, 0)
+
+
+def _unseen(situation: Situation, proposal: Proposal) -> str | None:
+    """What the trace lacks that a replay of these calls needs."""
+    calls, flows, scenarios = proposal.calls, situation.flows, situation.scenarios
+    if calls is None or proposal.change is None:
+        return None
+    caveat = scenarios.caveat(flows.link_ns[calls].sum(), flows.unsure_ns[calls].sum())
+    return caveat and (_NO_LAUNCHES if caveat == scenarios.caveat() else _NO_PEERS)
