@@ -75,7 +75,7 @@ def _advice(candidate: Candidate, claim: Claim) -> Advice:
         exposed, ordered = situation.stakes(site.sort_keys(), calls), sorted(site.values)
         order = np.argsort(-exposed.round(), kind="stable")
         labels = [ordered[code] for code in order[exposed[order] > 0][:_MOST_SITES].tolist()]
-    change = advised_change(setting.change.format_map(values).strip(), candidate.fit.needs)
+    change = advised_change(setting.change, candidate.fit.needs).format_map(values)
     price, doubt = setting.price.format_map(values), next(iter(claim.risks + claim.assumptions), None)
     saving = advised_saving(situation.step, claim.saving_ns, claim.basis, doubt)
     return Advice(

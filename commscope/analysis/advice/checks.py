@@ -7,15 +7,16 @@ from typing import Literal
 
 import numpy as np
 
+from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.proposal import Proposal, Situation
+from commscope.analysis.reduce.tables import Reason
 from commscope.analysis.whatif.savings import Savings
 from commscope.columnar.groupby import Array
 from commscope.model.frameworks.catalog import Setting, conditions, frameworks_with
 
 _LEAST_REPEATS = 3  # within one step, for a wait or a chore to count as part of the program
+_MOST_IN_DOUBT = 0.2  # of a saving that is stated as sure
 _MOSTLY = 0.5  # of a saving; if one step holds more beyond what the next best does, that step was an accident
-_ONE_STEP = "other steps are like this one"
-_NO_PEERS, _NO_LAUNCHES = "waits for untraced ranks count too", "the host may not keep up"
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,24 @@ def claim_of(candidate: Candidate, savings: Savings) -> Claim:
     saving = min(ns for ns in (savings.ns(candidate, situation.basis), proposal.saving_ns) if ns is not None)
     if proposal.drops_calls and proposal.calls is not None:
         saving += situation.slowdown_ns(proposal.calls)
-    is_lone = situation.step.steps <= 1 and proposal.host and situation.host_step(proposal.host)[0] < _LEAST_REPEATS
-    assumptions = (proposal.assumes, setting.assumes, _ONE_STEP if is_lone else None)
-    risks = (proposal.risk and (setting.risk or proposal.risk), _unseen(situation, proposal))
-    share = _lasting_share(situation, savings.by_change.get(candidate))
-    return Claim(round(saving * share), [*filter(None, assumptions)], [*filter(None, risks)])
+    saving = round(saving * _lasting_share(situation, savings.by_change.get(candidate)))
+    assumed = (proposal.assumes, _lone(situation, proposal), _profiled(situation, proposal, saving))
+    assumptions = [*dict.fromkeys(own.value for own in assumed if own), *filter(None, [setting.assumes])]
+    risks = [setting.risk or proposal.risk.value] if proposal.risk else []
+    return Claim(saving, assumptions, risks + ([unseen.value] if (unseen := _unseen(situation, proposal)) else []))
+
+
+def _lone(situation: Situation, proposal: Proposal) -> Assumption | None:
+    is_few = proposal.host is not None and situation.host_step(proposal.host)[0] < _LEAST_REPEATS
+    return Assumption.ONE_STEP if is_few and situation.step.steps <= 1 else None
+
+
+def _profiled(situation: Situation, proposal: Proposal, saving_ns: int) -> Assumption | None:
+    """While the host is busy, a call costs nothing in the replay. But the profiler is much of what keeps it busy."""
+    if proposal.calls is None or proposal.change is None:
+        return None
+    busy_ns = situation.a_step(situation.flows.reasons_ns[:, Reason.HOST_BUSY], proposal.calls)
+    return Assumption.HOST_IS_SLOW if busy_ns > _MOST_IN_DOUBT * saving_ns else None
 
 
 def _lasting_share(situation: Situation, by_step: Array | None) -> float:
@@ -92,10 +106,10 @@ def _lasting_share(situation: Situation, by_step: Array | None) -> float:
     return 1 if share >= _MOSTLY else max(share, 0)
 
 
-def _unseen(situation: Situation, proposal: Proposal) -> str | None:
+def _unseen(situation: Situation, proposal: Proposal) -> Risk | None:
     """What the trace lacks that a replay of these calls needs."""
     calls, flows, scenarios = proposal.calls, situation.flows, situation.scenarios
     if calls is None or proposal.change is None:
         return None
     caveat = scenarios.caveat(flows.link_ns[calls].sum(), flows.unsure_ns[calls].sum())
-    return caveat and (_NO_LAUNCHES if caveat == scenarios.caveat() else _NO_PEERS)
+    return None if not caveat else Risk.NO_LAUNCHES if caveat == scenarios.caveat() else Risk.NO_PEERS

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from commscope.analysis.advice.doubts import Assumption
 from commscope.analysis.advice.passes import USUAL_GRADIENTS, Passes
 from commscope.analysis.advice.proposal import NEARLY_ALL_EXPOSED, Proposal, Situation
 from commscope.analysis.advice.traits import Trait
@@ -77,7 +78,7 @@ def split_buckets(situation: Situation, chosen: Array) -> Proposal | None:
         calls=calls,
         change=partial(_with_cap, keys, caps[best]),
         saving_ns=None if situation.flows.matched.any() else round(gains[best]),
-        assumes="no one gradient fills most of a bucket" if seen.unknown else None,
+        assumes=Assumption.EVEN_GRADIENTS if seen.unknown else None,
         values={"mebibytes": f"{caps[best] / _MEBIBYTE:g}", "elements": int(_rounded_down(caps[best] / width))},
     )
 
@@ -145,7 +146,7 @@ def overlap_gradients(situation: Situation, chosen: Array) -> Proposal | None:
         f"{situation.describe(calls)}. The backward pass computes for {computes}, but {why}.",
         calls=calls,
         change=partial(_overlapped, keys, pieces),
-        assumes="gradients come at a steady pace" if all_after else None,
+        assumes=Assumption.STEADY_GRADIENTS if all_after else None,
     )
 
 

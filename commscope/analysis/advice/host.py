@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.proposal import Proposal, Situation
 from commscope.analysis.reduce.tables import Chore, WaitKind
 from commscope.analysis.whatif.changes import Changes
@@ -13,8 +14,12 @@ from commscope.model.codes import FindingCode
 from commscope.result.phrases import per
 from commscope.result.units import duration, plural
 
-_SYNCS = {WaitKind.ITEM: ".item()", WaitKind.SHAPE: "nonzero() and masks", WaitKind.DRAIN: "synchronize()"}
-_SCALES = "loading speeds up with each worker"
+_SYNCS = {
+    WaitKind.ITEM: ".item()",
+    WaitKind.SHAPE: "nonzero()",
+    WaitKind.DRAIN: "synchronize()",
+    WaitKind.UPLOAD: "blocking .to(device)",
+}
 _HEADROOM = 1.25  # times the workers that would just keep up
 _LEAST_LEFT = 0.1  # of the step; the number of workers is not chosen for a step shorter than this
 
@@ -36,7 +41,7 @@ def more_workers(situation: Situation, calls: Array) -> Proposal | None:
         FindingCode.IDLE,
         host=waits,
         change=partial(Changes.without_waits, kinds=[WaitKind.LOADER]),
-        assumes=_SCALES,
+        assumes=Assumption.WORKERS_SCALE,
         values={"factor": math.ceil(_HEADROOM * situation.step_ns / _rest_ns(situation, waited))},
     )
 
@@ -50,7 +55,7 @@ def load_in_background(situation: Situation, calls: Array) -> Proposal | None:
         FindingCode.IDLE,
         host=chore,
         change=partial(Changes.without_chore, chore=Chore.LOADING),
-        assumes=_SCALES,
+        assumes=Assumption.WORKERS_SCALE,
         values={"workers": max(math.ceil(_HEADROOM * took / _rest_ns(situation, took)), 2)},
     )
 
@@ -70,7 +75,8 @@ def collect_garbage(situation: Situation, calls: Array) -> Proposal | None:
 
 def keep_buffers(situation: Situation, calls: Array) -> Proposal | None:
     chore = situation.chores.of_kind(Chore.BUFFER_SYNC)
-    if not situation.matters((took := situation.host_step(chore)[1]) + situation.exposed_ns(calls)):
+    took, exposed = situation.host_step(chore)[1], situation.exposed_ns(calls)
+    if not situation.matters(took + exposed):
         return None
     return Proposal(
         f"Each forward pass first broadcasts the model's buffers, which takes the host {situation.time(took)}.",
@@ -78,12 +84,13 @@ def keep_buffers(situation: Situation, calls: Array) -> Proposal | None:
         calls=calls,
         host=chore,
         change=partial(Changes.without_chore, chore=Chore.BUFFER_SYNC, calls=situation.keys(calls)),
+        assumes=Assumption.HOST_IS_SLOW if took > 2 * exposed and not situation.on_cpu else None,
     )
 
 
 def drop_syncs(situation: Situation, calls: Array) -> Proposal | None:
-    """Only those whose purpose the trace shows."""
-    kinds = [kind for kind in _SYNCS if situation.host_step(situation.waits.of_kind(kind))[1]]
+    """Only those whose purpose the trace shows. One that takes no time now would, once the others have gone."""
+    kinds = [kind for kind in _SYNCS if situation.basis.exposure[situation.waits.of_kind(kind).step_index].any()]
     waits = situation.waits.of_kind(*kinds)
     count, waited = situation.host_step(waits)
     if not situation.matters(waited):
@@ -94,8 +101,8 @@ def drop_syncs(situation: Situation, calls: Array) -> Proposal | None:
         FindingCode.IDLE,
         host=waits,
         change=partial(Changes.without_waits, kinds=kinds),
-        assumes="the program can do without them",
-        values={"syncs": ", ".join(_SYNCS[kind] for kind in kinds)},
+        assumes=Assumption.SYNCS_CAN_GO,
+        values={"syncs": " and ".join(", ".join(_SYNCS[kind] for kind in kinds).rsplit(", ", 1))},
     )
 
 
@@ -110,7 +117,7 @@ def keep_memory(situation: Situation, calls: Array) -> Proposal | None:
         FindingCode.IDLE,
         host=waits,
         change=partial(Changes.without_waits, kinds=[WaitKind.FREE]),
-        assumes="memory is fragmented, not full",
+        assumes=Assumption.FRAGMENTED,
     )
 
 
@@ -126,5 +133,5 @@ def capture_graphs(situation: Situation, calls: Array) -> Proposal | None:
         FindingCode.IDLE,
         change=partial(Changes.faster_host, factor=np.inf),
         saving_ns=idle,
-        risk="the profiler widens these gaps",
+        risk=Risk.PROFILER,
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.traits import HostTimes, Trait, marks_of
 from commscope.analysis.join.run_tables import RunTables, ratio
 from commscope.analysis.joined_slice import EachSlice
@@ -42,8 +43,8 @@ class Proposal:
     host: HostTimes | None = None  # the waits or the chore that it removes
     change: Callable[[Changes], Change] | None = None
     saving_ns: int | None = None  # a step, where there is no change to replay; with one, the most that it can save
-    assumes: str | None = None  # what makes the saving an estimate; it follows "if"
-    risk: str | None = None  # what could eat the saving, which is then only a bound
+    assumes: Assumption | None = None
+    risk: Risk | None = None
     values: Mapping[str, object] = field(default_factory=dict)  # for the setting's text
     alters_numerics: bool = False
     drops_calls: bool = False  # so the kernels beside them run at their own speed again

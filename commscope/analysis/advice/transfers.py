@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.passes import call_ns
 from commscope.analysis.advice.proposal import Proposal, Situation
 from commscope.analysis.advice.traits import Trait
@@ -24,20 +25,19 @@ from commscope.result.units import duration
 _MOSTLY = 0.5  # of a site's time
 _BYTES_DECIDE = 10  # times what any call costs; a shorter transfer may be mostly latency
 _OFTEN = 0.2  # of the gaps between exchanges of tokens, and of the compute in them
-_HALVES_ARE_SLOWER = "half-batches compute slower, and can lose it all"
 
 
 def drop(situation: Situation, calls: Array) -> Proposal | None:
     copying = situation.host_step(situation.chores.of_kind(Chore.REGATHERING))[1]
     if not situation.matters(situation.exposed_ns(calls) + copying):
         return None
-    copies = f" Their copies take {duration(copying)}." * bool(copying)
+    copies, moved = f" Their copies take {duration(copying)}." * bool(copying), situation.moved(calls)
     return Proposal(
         f"{situation.describe(calls)}, to gather again what the forward pass had gathered.{copies}",
         calls=calls,
         change=partial(_not_gathered, situation.keys(calls)),
         drops_calls=True,
-        values={"bytes": situation.moved(calls) or "the whole model's"},
+        values={"memory": f"up to {moved} more memory" if moved else "memory for the whole model"},
     )
 
 
@@ -78,7 +78,7 @@ def halve(situation: Situation, calls: Array) -> Proposal | None:
         f"{situation.describe(calls)}, moving {situation.moved(calls) or 'data'} in 32-bit floats.",
         calls=calls,
         change=partial(Changes.faster, calls=situation.keys(calls), factor=2),
-        assumes="bytes set their time, not latency" if each_ns < _BYTES_DECIDE * call_ns(situation.on_cpu) else None,
+        assumes=Assumption.BYTES_DECIDE if each_ns < _BYTES_DECIDE * call_ns(situation.on_cpu) else None,
         alters_numerics=True,
         within=HIDE_COMM,
     )
@@ -91,7 +91,7 @@ def hide(situation: Situation, calls: Array) -> Proposal | None:
         f"{situation.describe(calls)}, with next to nothing beside them.",
         calls=calls,
         change=partial(Changes.faster, calls=situation.keys(calls), factor=np.inf),
-        risk="compute slows beside them",
+        risk=Risk.SLOWER_COMPUTE,
         within=HIDE_COMM,
     )
 
@@ -101,7 +101,7 @@ def split_batch(situation: Situation, calls: Array) -> Proposal | None:
         return None
     gaps, repeats, compute_ns, between_ns = np.sum(situation.each(partial(_exchange_gaps, situation.basis)), axis=0)
     is_split = repeats > _OFTEN * gaps and between_ns > _OFTEN * compute_ns
-    return None if is_split else replace(proposal, risk=_HALVES_ARE_SLOWER)
+    return None if is_split else replace(proposal, risk=Risk.SLOWER_HALVES)
 
 
 def _exchange_gaps(basis: Basis, joined: JoinedSlice) -> Array:
@@ -169,7 +169,7 @@ def microbatches(situation: Situation, calls: Array) -> Proposal | None:
         FindingCode.PIPELINE_BUBBLE,
         calls=calls,
         saving_ns=round(bubble / 2 - (situation.step.idle_ns or 0) * situation.on_cpu),
-        assumes="half the work takes half the time; if not, it loses",
+        assumes=Assumption.HALF_THE_TIME,
         values={"doubled": f"{2 * sends:.0f}" if is_counted else "2 * n"},
     )
 
@@ -182,5 +182,5 @@ def balance_experts(situation: Situation, calls: Array) -> Proposal | None:
         f"The busiest rank's experts get {experts.imbalance:.2f} times the mean load.",
         FindingCode.EXPERT_IMBALANCE,
         saving_ns=experts.imbalance_cost_ns,
-        risk="the hot experts may change",
+        risk=Risk.MOVING_LOAD,
     )

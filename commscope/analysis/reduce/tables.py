@@ -42,6 +42,7 @@ class WaitKind(IntEnum):
     SHAPE = 6  # to learn the size of an operator's result
     DRAIN = 7  # the program asked to wait for the whole device
     FREE = 8  # the driver waits before it takes memory back
+    UPLOAD = 9  # a blocking copy to the device
 
 
 class Chore(IntEnum):

@@ -1,103 +1,13 @@
 """Advice on small jobs whose savings can be worked out on paper. Times are in microseconds."""
 
-import re
-import string
-
 import numpy as np
 import pytest
 
-from commscope.analysis.advice.advise import LEVERS
 from commscope.analysis.reduce import per_source
 from commscope.analysis.reduce.tables import OverlapCosts
-from commscope.model.frameworks.catalog import frameworks_with, marks, marks_in, settings
 from commscope.model.host_spans import ACCUMULATE_GRAD, BACKWARD_NODE, DDP_FORWARD
-from tests.timelines import US, analyze_files, analyze_rows, comm, compute, event, host
-
-MB = 1 << 20
-
-
-class Rank:
-    """A host that runs far ahead of its device, unless `host_bound`."""
-
-    def __init__(self, rank, host_bound=False):
-        self.rows, self.rank, self.step, self.host_bound = [], rank, 0, host_bound
-        self.clock, self.device, self.link = 0, 0 if host_bound else 100_000, 0
-
-    def span(self, name, length=3):
-        kind = "annotation" if name.startswith("FSDP") else None
-        self.rows.append(host(name, self.clock, self.clock + length, self.rank, rule=kind))
-
-    def stall(self, name, length):
-        self.span(name, length)
-        self.clock += length
-
-    def _launch(self):
-        self.rows.append(host("cudaLaunchKernel", self.clock + 1, self.clock + 2, self.rank))
-        self.clock += 4
-        return {"launch": self.clock - 3, "step": self.step}
-
-    def kernel(self, length, under=None):
-        if under:
-            self.span(under)
-        launch = self._launch()
-        start = max(self.device, self.clock)
-        self.device = start + length
-        self.rows.append(compute(start, self.device, self.rank, stream="7", **launch))
-
-    def collective(self, length, under=None, blocks=True, **columns):
-        if under:
-            self.span(under)
-        launch = self._launch()
-        start = max(self.device, self.link, self.clock)
-        self.link = start + length
-        self.rows.append(comm(start, self.link, self.rank, **{"stream": "20", "group": "0", **launch, **columns}))
-        if blocks:
-            self.wait()
-
-    def wait(self):
-        self.device = max(self.device, self.link)
-
-
-def advice_for(one_step, host_bound=False):
-    rows = []
-    for number in range(2):
-        rank = Rank(number, host_bound)
-        for rank.step in range(5):
-            began = rank.clock
-            one_step(rank)
-            rank.rows.append(event("step", began, rank.clock, number, f"ProfilerStep#{rank.step}", step=rank.step))
-        rows += rank.rows
-    return analyze_rows(rows, groups={"0": [0, 1]})
-
-
-def training(layers=8, each=1000, bucket=1, ddp=True, blocks=False, passes=1, dtype="BFloat16", hooked=True):
-    """A layer takes 1 ms forward and 2 ms backward, and its 1 MiB of gradients `each` to reduce."""
-
-    def one_step(rank):
-        for _ in range(passes):
-            rank.kernel(1000 * layers, DDP_FORWARD if ddp else None)
-            for layer in range(1, layers + 1):
-                rank.kernel(2000, BACKWARD_NODE + "MmBackward0")
-                if layer % bucket or not hooked:
-                    rank.stall(BACKWARD_NODE + ACCUMULATE_GRAD, 4)
-                else:
-                    rank.collective(
-                        each * bucket, BACKWARD_NODE + ACCUMULATE_GRAD, blocks, bytes=bucket * MB, dtype=dtype
-                    )
-            rank.wait()
-        for _ in range(0 if hooked else layers):
-            rank.collective(each, bytes=MB)
-        rank.kernel(1000, "Optimizer.step#SGD.step")
-
-    return advice_for(one_step)
-
-
-def best(document):
-    return document.advice[0].setting, document.advice[0].step_saving_ns / US
-
-
-def near(value):
-    return pytest.approx(value, rel=0.02)
+from tests.analysis.advice.jobs import MB, advice_for, best, near, training
+from tests.timelines import US, analyze_files
 
 
 def test_one_bucket_is_split_so_that_only_the_last_gradient_is_exposed():
@@ -218,46 +128,6 @@ def test_eager_launches_want_a_graph(mark, setting):
 
     document = advice_for(one_step, host_bound=True)
     assert best(document) == (setting, pytest.approx(20 * 150, rel=0.05)) and document.advice[0].basis == "bound"
-
-
-@pytest.mark.parametrize(
-    ("names", "framework"),
-    [
-        (["FullyShardedDataParallel.forward"], "FSDP1"),
-        (["PP:2SEND_F5"], "torch.distributed.pipelining"),
-        (["TENSOR_MODEL_PARALLEL_GROUP"], "Megatron-Core"),
-        (["dp_cp", "format:ascend"], "MindSpeed"),
-        (["## start_sparse_data_dist 3 ##", DDP_FORWARD], "torchrec"),
-        (["step[DECODE bs=8]"], "SGLang"),
-        (["execute_context_0(0)_generation_8(8)", "format:ascend"], "vllm-ascend"),
-        (["PreBackwardFunctionForModule"], "DeepSpeed"),
-        (["mesh_tp"], "DTensor"),
-    ],
-)
-def test_frameworks_are_known_by_their_marks(names, framework):
-    assert frameworks_with(marks_in(names))[0] == framework
-
-
-@pytest.mark.parametrize(
-    ("names", "found"),
-    [
-        (["aten::mm", "cudaLaunchKernel"], {"pytorch", "nvidia"}),
-        (["void at::native::vectorized_elementwise_kernel<4>", "hipExtModuleLaunchKernel"], {"pytorch", "amd"}),
-        (["format:nsys", "saxpy", "MPI_Allreduce"], {"nvidia", "mpi"}),
-        (["device:TPU v4", "fusion.12"], {"tpu"}),
-        (["hcom_allReduce__123_0", "Default/network/MatMul-op1"], {"ascend"}),
-        (["ncclDevKernel_Generic"], set()),  # RCCL's kernels have these names too
-    ],
-)
-def test_vendors_and_pytorch_are_known_by_their_marks(names, found):
-    assert marks_in(names) == found
-
-
-def test_every_setting_refers_to_what_exists():
-    assert {setting.lever for setting in settings()} == set(LEVERS)
-    for setting in settings():
-        assert set(setting.frameworks) <= set(marks().frameworks) and set(setting.unless) <= set(marks().patterns)
-        assert all(re.fullmatch(r"\w+", key or "_") for _, key, _, _ in string.Formatter().parse(setting.change))
 
 
 def test_real_jobs_that_were_tuned_are_not_told_to_do_it_again(corpus):

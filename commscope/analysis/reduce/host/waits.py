@@ -20,7 +20,7 @@ from commscope.model.host_spans import (
     READS_SHAPE,
     READS_VALUE,
 )
-from commscope.model.vocabulary import CALL, COMM, COPY, D2H
+from commscope.model.vocabulary import CALL, COMM, COPY, D2H, H2D
 
 _CLOCK_SLACK_NS = 20_000  # by this much a call can seem to return before the work that it waited for ends
 _WAKE_NS = 50_000  # a host that waits for a device goes on within this time
@@ -79,6 +79,8 @@ def _with_purposes(work: Work, activity: Activity, waits: Waits) -> Waits:
     if not len(rows):
         return waits
     kind, events, timeline, end = waits.kind.copy(), work.events, waits.timeline[rows], waits.end_ns[rows]
+    copy = np.where(waits.launched >= 0, waits.launched, waits.awaited)[rows]
+    kind[rows[(events.direction[copy] == H2D) & ~waits.drains[rows]]] = WaitKind.UPLOAD
     for purpose, pattern in ((WaitKind.ITEM, READS_VALUE), (WaitKind.SHAPE, READS_SHAPE)):
         spans = activity.spans.take(np.flatnonzero(activity.spans.name.test(pattern.search)))
         spans = spans.take(activity.drives[spans.thread])
