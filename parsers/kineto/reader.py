@@ -23,10 +23,6 @@ from commscope.parsers.common.json_numbers import small_number, whole_number
 from commscope.parsers.common.limits import BARELY_USED
 from commscope.parsers.kineto.collectives import describe_collectives, process_groups
 from commscope.parsers.kineto.gloo import cpu_work
-<<<<<<< HEAD
-from commscope.parsers.kineto.host import host_spans, launching_ranges, recorded_waits_ns, thread_names
-from commscope.parsers.kineto.host_waits import unseen_beside_device, unseen_on_cpu
-=======
 from commscope.parsers.kineto.host import (
     host_spans,
     launching_ranges,
@@ -34,7 +30,7 @@ from commscope.parsers.kineto.host import (
     sourceless_waits,
     thread_names,
 )
->>>>>>> record
+from commscope.parsers.kineto.host_waits import unseen_beside_device, unseen_on_cpu
 from commscope.parsers.kineto.missing_kernels import keep_recorded_steps, lost_launches
 from commscope.parsers.kineto.owners import MERGED_PID_STRIDE, Owners, distributed_info
 from commscope.parsers.kineto.serving import aside_by_content, with_replicas_apart
