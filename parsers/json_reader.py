@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from commscope.base.labels import LABELS_KEY
+from commscope.base.labels import LABELS_KEY, STEPS_SUFFIX
 from commscope.model.trace import Trace
 from commscope.options.read_options import ReadOptions
 from commscope.parsers.ascend.exports.lanes import is_ascend
 from commscope.parsers.chrome.dialects import read_dialect
 from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.io.sources import HEAD_BYTES, File, Source
+from commscope.parsers.kineto.recorded import is_step_times, step_times_of, with_record
 from commscope.parsers.kineto.serving import aside_by_name
 from commscope.parsers.trace_json.container import read_spans
 from commscope.parsers.trace_json.scanner import SEPARATORS
@@ -23,8 +24,9 @@ _AFTER_COMMENTS = re.compile(rb'%b(\[%b)?\{\s*"' % (SEPARATORS.pattern, SEPARATO
 
 def claim(files: Sequence[File]) -> list[Source]:
     """Any JSON: a trace's header can be too long to tell more from the first bytes."""
-    files = [file for file in files if _JSON.match(file.head) or _is_commented_trace(file.head)]
-    return [Source.of(__name__, *same) for same in with_copies(files)]
+    times = [file for file in files if is_step_times(file)]
+    files = [file for file in files if file not in times and (_JSON.match(file.head) or _is_commented_trace(file.head))]
+    return [Source.of(__name__, *same, *step_times_of(same[0], times)) for same in with_copies(files)]
 
 
 def _is_commented_trace(head: bytes) -> bool:
@@ -49,4 +51,6 @@ def read(source: Source, options: ReadOptions) -> Trace:
     header = replace(trace.header, aside=trace.header.aside or aside_by_name(source.label))
     if isinstance(labels := spans.header.get(LABELS_KEY), dict):
         header = replace(header, labels={key: str(value) for key, value in labels.items()})
-    return place_in_folder(replace(trace, header=header), source)
+    times = [file for file in source.files[1:] if file.path.name.endswith(STEPS_SUFFIX)]
+    source = replace(source, files=[file for file in source.files if file not in times])
+    return place_in_folder(replace(trace, header=with_record(header, spans.header, times)), source)

@@ -1,10 +1,13 @@
-"""What `--label` stores, in a trace or in a result."""
+"""What `--label` stores, in a trace or in a result; and the names of what else `record` leaves for its readers."""
 
 from collections.abc import Iterable
 
 from commscope.base.errors import CommscopeError
 
 LABELS_KEY = "commscope_labels"  # at the top level of a trace
+JOB_KEY = "commscope_job"  # likewise
+KINETO_SUFFIX = ".pt.trace.json.gz"
+STEPS_SUFFIX, STEPS_KEY = ".unprofiled.json", "commscope_unprofiled_ns"  # a file beside a trace, and its one key
 
 
 def parse_labels(pairs: Iterable[str]) -> dict[str, str]:

@@ -9,8 +9,6 @@ import weakref
 from collections import Counter
 from typing import Any
 
-JOB_KEY = "commscope_job"  # at the top level of a trace
-
 _FRAMEWORKS = (
     *("torch", "torch_npu", "deepspeed", "megatron.core", "mindspeed", "transformer_engine", "torchtitan", "torchrec"),
     *("transformers", "accelerate", "lightning", "pytorch_lightning", "vllm", "vllm_ascend", "sglang"),

@@ -11,10 +11,11 @@ import time
 from pathlib import Path
 
 from commscope.base.errors import CommscopeError
+from commscope.base.labels import KINETO_SUFFIX, STEPS_SUFFIX
 from commscope.capture import environment
 
-KINETO_SUFFIX, ASCEND_SUFFIX, ASCEND_RAW_SUFFIX = ".pt.trace.json.gz", ".ascend_pt.tar.gz", ".raw_ascend_pt"
-_SUFFIXES = "|".join(map(re.escape, (KINETO_SUFFIX, ASCEND_SUFFIX, ASCEND_RAW_SUFFIX)))
+ASCEND_SUFFIX, ASCEND_RAW_SUFFIX = ".ascend_pt.tar.gz", ".raw_ascend_pt"
+_SUFFIXES = "|".join(map(re.escape, (KINETO_SUFFIX, STEPS_SUFFIX, ASCEND_SUFFIX, ASCEND_RAW_SUFFIX)))
 _OUR_NAME = re.compile(rf"(rank\d+|.+\.pid\d+)\.steps\d+-\d+({_SUFFIXES})|rank\d+\.evidence\.json")
 
 
@@ -29,7 +30,7 @@ def evidence_path(folder: str | Path, rank: int) -> Path:
 
 
 def traces_in(folder: str) -> list[Path]:
-    """And the evidence of a hang."""
+    """And the times of the steps around them, and the evidence of a hang."""
     try:
         return sorted(Path(folder, name) for name in os.listdir(folder) if _OUR_NAME.fullmatch(name))
     except OSError:

@@ -143,7 +143,7 @@ class Session:
         self._rivals.check_none_running()
         output_folder.check_writable(self._settings.out)
         if self._speaks and not self._settings.keep_slow:
-            self._aftermath = Aftermath(self._pace.steps_ns)
+            self._aftermath = Aftermath(self._pace.steps_ns, self.shelf)
         self._windows = Windows(
             self._settings, self._profiling, self.shelf, self._speaks, self._watchdog.samples, self._facts
         )

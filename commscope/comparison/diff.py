@@ -7,6 +7,7 @@ from commscope.comparison import comparability
 from commscope.comparison.changes.op_changes import main_movements
 from commscope.comparison.changes.step_change import StepChange, step_change
 from commscope.comparison.mean_step import Mix, leading_phase, shared_phases, step_weights
+from commscope.comparison.measured import measured_change, measured_sentence
 from commscope.comparison.phrases import signed_duration, signed_percent, telling_sites
 from commscope.comparison.runs import NamedRun
 from commscope.comparison.schema import Change, Diff, Movement, PhaseChange, Side
@@ -41,11 +42,14 @@ def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff
     ]
     cut = comparability.same_length(base, new)
     closing = [note.message for note in cut] + ["The runs may not be comparable: see the warnings."] * bool(doubts)
+    if measured := measured_change(base, new):
+        others.append(measured_sentence(measured))
     return Diff(
         headline=" ".join([*_account(change, subject), *others, *closing]),
         base=_side(base, lead),
         new=_side(new, lead),
         step=change.step,
+        measured=measured,
         parts=list(change.parts.values()),
         ops=change.ops,
         sites=change.sites,

@@ -72,12 +72,25 @@ class PhaseChange(Record, frozen=True, kw_only=True):
     exposed_comm: Change
 
 
+class Measured(Record, frozen=True, kw_only=True):
+    """The mean of the steps that ran without the profiler. The interval allows for the noise between steps only."""
+
+    base_steps: int
+    new_steps: int
+    base_ns: int
+    new_ns: int
+    change_ns: int
+    low_ns: int  # the change's 95% interval
+    high_ns: int
+
+
 class Diff(Record, frozen=True, kw_only=True):
     diff_version: int = DIFF_VERSION
     headline: str  # a sentence or two
     base: Side
     new: Side
     step: Change
+    measured: Measured | None = None  # where `record` timed both runs' steps around its window
     parts: list[Change] = []  # compute, fused, exposed_comm, exposed_copy, idle: they add up to `step` exactly
     ops: list[Movement] = []  # they add up to the exposed_comm part exactly; the largest change first
     sites: list[Movement] = []  # the same time by place in the program, where both runs tell it

@@ -9,7 +9,7 @@ import msgspec
 from commscope.base.errors import InputError
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note
-from commscope.model.trace import Group, Header, Link, Timeline, compact_ranks
+from commscope.model.trace import Group, Header, Link, Program, Timeline, compact_ranks
 
 VERSION = 1
 KEY = "commscope"
@@ -34,12 +34,14 @@ class Exported(msgspec.Struct):
     groups: list[Group] = []
     links: list[Link] = []
     notes: list[Note] = []
+    program: Program = Program()
 
 
 def encode(header: Header, rows: int) -> str:
     groups = [Group(group.name, list(group.ranks), group.description) for group in header.groups]
     notes = [note for note in header.notes if note.code not in _FOUND_AGAIN]
     facts = Exported(VERSION, rows, list(header.timelines), header.world_size, groups, list(header.links), notes)
+    facts.program = header.program
     # Unlike msgspec, json takes the lone surrogates that a file's name can bring into a note.
     text = json.dumps(msgspec.to_builtins(facts), separators=(",", ":"), ensure_ascii=False)
     return text.encode(errors="replace").decode()

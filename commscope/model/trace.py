@@ -53,6 +53,28 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Program:
+    """What `record` saw of a job from inside it, which its events may not show."""
+
+    facts: tuple[str, ...] = ()  # such as `torchtitan` for a module that it imported, and `zero_stage=2`
+    largest_parameter_bytes: int | None = None
+
+    @staticmethod
+    def of_all(programs: "Iterable[Program]") -> "Program":
+        own = set(programs)
+        largest = max(filter(None, (each.largest_parameter_bytes for each in own)), default=None)
+        return Program(tuple(sorted({fact for each in own for fact in each.facts})), largest)
+
+
+@dataclass(frozen=True)
+class UnprofiledSteps:
+    """The lengths of the steps around a window, on one rank's host."""
+
+    before_ns: Sequence[int]
+    after_ns: Sequence[int]
+
+
+@dataclass(frozen=True)
 class Header:
     """All of a trace but its events. It is small, and leaves the worker as it is."""
 
@@ -66,6 +88,8 @@ class Header:
     merged: bool = False  # a tool joined it from one file for each rank, which may lie beside it
     aside: str | None = None  # what it is, if it is no rank's work: it is then read only when there is nothing else
     labels: Mapping[str, str] = field(default_factory=dict)
+    program: Program = Program()
+    unprofiled: UnprofiledSteps | None = None
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from commscope.model.notes import noted
 from commscope.model.reference import Curve
 from commscope.options.request import Request
 from commscope.pipeline import slices
-from commscope.pipeline.provenance import merged_labels, recorded_at
+from commscope.pipeline.provenance import merged_labels, recorded_at, unprofiled
 from commscope.pipeline.slices import Layout, plan_slices, slices_at_once
 from commscope.pipeline.workers.local import Workers
 from commscope.pipeline.workers.reading import Reading
@@ -129,6 +129,7 @@ class JoinedRun:
             input_count=len(sources),
             labels=merged_labels(read.header.labels for _, read in sources),
             recorded_at=recorded_at(window for _, read in sources for window in read.windows),
+            unprofiled=unprofiled(read.header.unprofiled for _, read in sources),
         )
         analysis = conclude(
             whole, self.context, about, [own.header.logs for _, own in sources if own.header.logs is not None]

@@ -3,7 +3,7 @@
 import dataclasses
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -73,7 +73,7 @@ def load_paths(
     header = Header(
         "+".join(numbering.formats), numbering.timelines, numbering.world_size, groups, numbering.links, notes
     )
-    return Trace(header, events)
+    return Trace(replace(header, program=numbering.program), events)
 
 
 def _read_chosen_alone(sources: Sequence[Source], request: Request, progress: Progress | None) -> list[_Read]:

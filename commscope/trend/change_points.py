@@ -13,8 +13,8 @@ from typing import Literal
 
 import numpy as np
 
+from commscope.base.student import student_t
 from commscope.columnar.groupby import Array
-from commscope.gate.statistics.estimate import student_t
 
 LEAST_RUNS = 4  # fewer leave nothing to measure noise by, once a change is taken out
 _FALSE_ALARM = 0.01  # for one figure of one history; `trend` has three figures

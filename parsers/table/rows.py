@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,8 @@ def trace_of_sheet(
     events = events.replace(timeline=timeline)
     if facts:
         notes = [*facts.notes, *sheet.notes]
-        return Trace(Header(format_name, timelines, facts.world_size, facts.groups, facts.links, notes), events)
+        header = Header(format_name, timelines, facts.world_size, facts.groups, facts.links, notes)
+        return Trace(replace(header, program=facts.program), events)
     groups, notes = _groups(events, rank)
     return Trace(Header(format_name, timelines, groups=groups, notes=[*sheet.notes, *notes, *_doubts(events)]), events)
 

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from commscope.base.errors import InputError, NotATrace
-from commscope.base.labels import LABELS_KEY
+from commscope.base.labels import JOB_KEY, LABELS_KEY
 from commscope.base.processes import run_in_processes
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
@@ -26,7 +26,10 @@ LEAST_PART_BYTES = 12 << 20  # less is read before a worker has started
 LEAST_BYTES_BY_SHAPES = 20 << 20  # less is decoded event by event before Arrow has been imported
 _BLOCK_BYTES = 128 << 10  # the allocator hands larger ones back to the system, and each then costs page faults
 _INFLATING_SHARE = 0.15  # of the time to read some bytes
-_HEADER_KEYS = ("distributedInfo", "baseTimeNanoseconds", "deviceProperties", "host_name", "schemaVersion", LABELS_KEY)
+_HEADER_KEYS = (
+    *("distributedInfo", "baseTimeNanoseconds", "deviceProperties", "host_name", "schemaVersion"),
+    *(LABELS_KEY, JOB_KEY),
+)
 _Header = msgspec.defstruct("Header", [(key, Any, None) for key in _HEADER_KEYS])
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from commscope.base.labels import STEPS_SUFFIX
 from commscope.capture.settings import KEEP, SETTINGS_VARIABLE, SKIP, Settings
 from commscope.capture.watch import black_box
 
@@ -131,5 +132,5 @@ def steps(path):
 
 
 def only_trace(folder):
-    (path,) = folder.iterdir()
+    (path,) = (path for path in folder.iterdir() if not path.name.endswith(STEPS_SUFFIX))
     return path

@@ -70,6 +70,8 @@ def split_buckets(situation: Situation, chosen: Array) -> Proposal | None:
     if gains.max() <= 0:
         return None
     best = int(np.argmax(gains >= _NEARLY_BEST * gains.max()))
+    knows_largest = situation.run.numbering.program.largest_parameter_bytes is not None
+    unseen = Assumption.STEADY_GRADIENTS if knows_largest else Assumption.EVEN_GRADIENTS
     buckets = plural(round(situation.a_step(situation.flows.count, calls) / seen.passes), "bucket")
     return Proposal(
         f"Gradients go in {buckets} of up to {size(largest)}, "
@@ -78,7 +80,7 @@ def split_buckets(situation: Situation, chosen: Array) -> Proposal | None:
         calls=calls,
         change=partial(_with_cap, keys, caps[best]),
         saving_ns=None if situation.flows.matched.any() else round(gains[best]),
-        assumes=Assumption.EVEN_GRADIENTS if seen.unknown else None,
+        assumes=unseen if seen.unknown else None,
         values={"mebibytes": f"{caps[best] / _MEBIBYTE:g}", "elements": int(_rounded_down(caps[best] / width))},
     )
 

@@ -79,8 +79,9 @@ def keep_buffers(situation: Situation, calls: Array) -> Proposal | None:
     if not situation.matters(took + exposed):
         return None
     return Proposal(
-        f"Each forward pass first broadcasts the model's buffers, which takes the host {situation.time(took)}.",
-        FindingCode.IDLE,
+        f"Each forward pass first broadcasts the model's buffers, which takes the host {situation.time(took)} "
+        f"and is exposed for {duration(exposed)}.",
+        FindingCode.IDLE if took > exposed else FindingCode.EXPOSED_COMM,
         calls=calls,
         host=chore,
         change=partial(Changes.without_chore, chore=Chore.BUFFER_SYNC, calls=situation.keys(calls)),

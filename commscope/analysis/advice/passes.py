@@ -17,6 +17,7 @@ from commscope.analysis.reduce.gradient_calls import GradientCalls
 from commscope.columnar.groupby import Array, first_by, group_ids, max_by, min_by, run_starts, sum_by
 
 USUAL_GRADIENTS = 16  # in a bucket, where the trace does not count them
+_MOSTLY = 0.5  # of a bucket
 
 
 def call_ns(on_cpu: bool) -> int:
@@ -80,11 +81,17 @@ class Passes:
         pieces = np.maximum(gradients / np.ceil(cap * gradients / self.sizes), 1)
         evenly = self.left_ns(table.progress_ns, self.transfer_ns + (pieces - 1) * each_ns, pieces)
         # A gradient cannot be split, nor sent before it is made.
-        ends = (
-            table.binding_ns + table.binding_share * self.transfer_ns + self._later_ns(self.transfer_ns) - table.pass_ns
-        )
-        left: Array = np.maximum(evenly, max_by(self.series, ends * (table.binding_share > 0), self.count))
+        made_ns, share = self._binding()
+        ends = made_ns + share * self.transfer_ns + self._later_ns(self.transfer_ns) - table.pass_ns
+        left: Array = np.maximum(evenly, max_by(self.series, ends * (share > 0), self.count))
         return left
+
+    def _binding(self) -> tuple[Array, Array]:
+        """With no shapes, a bucket that could be mostly the job's largest parameter is taken to be closed by it."""
+        table, largest = self.table, self.job.run.numbering.program.largest_parameter_bytes or 0
+        share = largest / np.maximum(self.sizes, 1)
+        may_hold = (table.binding_share < 0) & (share > _MOSTLY) & (share <= 1)
+        return np.where(may_hold, table.progress_ns, table.binding_ns), np.where(may_hold, share, table.binding_share)
 
     def _later_ns(self, transfer_ns: Array) -> Array:
         later: Array = sum_by(self.series, transfer_ns, self.count)[self.series] - self.so_far(transfer_ns)

@@ -32,6 +32,7 @@ class Trait(IntFlag):
 def marks_of(run: RunTables) -> frozenset[str]:
     names = {group.description or "" for group in run.numbering.groups.values()}
     names |= {f"device:{model}" for model in {timeline.device for timeline in run.numbering.timelines}}
+    names |= {f"job:{fact}" for fact in run.numbering.program.facts}
     return run.tables.marks | marks_in([*names, *(f"format:{name}" for name in run.numbering.formats)])
 
 

@@ -18,7 +18,17 @@ from commscope.columnar.groupby import max_by, min_by
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import Note, noted
-from commscope.model.trace import Group, Header, Link, Timeline, group_in_job, groups_of_job, jobs_note, rank_in_name
+from commscope.model.trace import (
+    Group,
+    Header,
+    Link,
+    Program,
+    Timeline,
+    group_in_job,
+    groups_of_job,
+    jobs_note,
+    rank_in_name,
+)
 from commscope.model.vocabulary import HOST
 from commscope.options.selection import Selection
 from commscope.result.units import number_list
@@ -36,6 +46,7 @@ class RankNumbering:
     notes: list[Note]
     traced_ranks: frozenset[int]  # every rank with a trace, selected or not
     jobs: dict[int, tuple[str, range]]  # by source, if there are several jobs: its job, and the ranks that it was given
+    program: Program
 
     def rename_groups(self, source: int, events: Events) -> Events:
         """Peers too, where the source's job was given other ranks than its own."""
@@ -117,6 +128,7 @@ def number_ranks(
         notes=notes,
         traced_ranks=frozenset(timeline.rank for timeline in timelines if timeline.rank is not None),
         jobs=jobs,
+        program=Program.of_all(header.program for header in headers),
     )
 
 

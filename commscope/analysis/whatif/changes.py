@@ -18,7 +18,7 @@ from commscope.analysis.whatif.graph import replay_graph
 from commscope.analysis.whatif.replay import Change, Replay, Replayed
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array
-from commscope.model.vocabulary import OPS
+from commscope.model.vocabulary import BROADCAST, OPS
 from commscope.options.scenarios import Scenario
 
 
@@ -95,6 +95,11 @@ class Changes:
             change,
             self.job.links.faster_by(factor) * (chosen & ~self.job.is_fused & (self.job.holds | ~self.job.waits.held)),
         )
+        # A broadcast's root is done once its data has left. The receivers' further time is on the link too.
+        job, comms = self.job, self.job.run.tables.comms
+        rows = np.flatnonzero(chosen & (comms.op == BROADCAST))
+        rest_ns = (comms.duration_ns - job.waits.wait_ns - job.links.delayed_ns - job.links.transfer_ns)[rows]
+        change.longer[job.run.tables.places.node[rows]] -= rest_ns.clip(min=0) * (1 - 1 / factor)
         return change
 
     def without_calls(self, calls: Array) -> Change:

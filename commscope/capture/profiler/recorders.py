@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from commscope.base.errors import CommscopeError
-from commscope.base.labels import LABELS_KEY
+from commscope.base.labels import JOB_KEY, KINETO_SUFFIX, LABELS_KEY
 from commscope.base.safe_write import replacing
 from commscope.capture import environment, output_folder
 from commscope.capture.guard import Part
-from commscope.capture.job_facts import JOB_KEY, JobFacts
+from commscope.capture.job_facts import JobFacts
 from commscope.capture.profiler import cupti, other_profilers, trace_file
 from commscope.capture.settings import Settings
 from commscope.capture.watch.stacks import Span
@@ -131,7 +131,7 @@ class _Kineto(Recorder):
             super().stop(is_last)
 
     def save(self, stem: str, not_steps: dict[int, str], samples: Sequence[Span]) -> Path:
-        scratch, target = output_folder.scratch_in(self._folder), Path(self._folder, stem + output_folder.KINETO_SUFFIX)
+        scratch, target = output_folder.scratch_in(self._folder), Path(self._folder, stem + KINETO_SUFFIX)
         try:
             self._profiler.export_chrome_trace(str(scratch / "trace.json"))
             if not trace_file.is_whole(scratch / "trace.json"):

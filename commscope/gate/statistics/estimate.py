@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import fmean
+
+from commscope.base.student import student_t
 
 Series = Sequence[float]
 """One run: a figure for each of its steps."""
@@ -84,11 +86,6 @@ def t_95(degrees: int) -> float:
 
 def t_sure(degrees: int) -> float:
     return student_t(_SURE_CHANCE, max(degrees, _LEAST_SURE_DEGREES))
-
-
-def student_t(chance: float, degrees: float) -> float:
-    """The value exceeded with this chance, by Wallace's approximation. With few degrees it is a little too high."""
-    return math.sqrt(degrees * math.expm1(NormalDist().inv_cdf(chance) ** 2 / (degrees - 0.5)))
 
 
 def _root_mean_square(values: Sequence[float]) -> float:

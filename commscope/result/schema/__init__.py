@@ -39,6 +39,7 @@ from commscope.result.schema.document import (
     Finding,
     FindingEvidence,
     RunInfo,
+    Unprofiled,
 )
 from commscope.result.schema.logs import EnqueueSkew, Hang, HangStack, HangWait, LateRank
 from commscope.result.schema.phases import OutsideSteps, Phase
@@ -102,6 +103,7 @@ __all__ = [
     "Times",
     "Topology",
     "Traffic",
+    "Unprofiled",
     "WhatIf",
     "WhyExposed",
     "WhyIdle",

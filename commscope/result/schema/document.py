@@ -56,6 +56,13 @@ class Advice(Record, frozen=True, kw_only=True):
     finding: str | None = None  # the code of the finding that it answers
 
 
+class Unprofiled(Record, frozen=True, kw_only=True):
+    """The lengths of the steps that `record` timed around its window, without the profiler."""
+
+    before_ns: list[int] = []
+    after_ns: list[int] = []
+
+
 class RunInfo(Record, frozen=True, kw_only=True):
     world_size: int | None = None
     devices: list[str] = []
@@ -64,6 +71,7 @@ class RunInfo(Record, frozen=True, kw_only=True):
     input_count: int = 0
     labels: dict[str, str] = {}  # from --label
     recorded_at: str | None = None  # when the capture began, as RFC 3339 in UTC
+    unprofiled: Unprofiled | None = None
 
 
 class Document(Record, frozen=True, kw_only=True):

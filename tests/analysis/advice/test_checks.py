@@ -6,7 +6,7 @@ import pytest
 
 from commscope.model.host_spans import ACCUMULATE_GRAD, BACKWARD_NODE, DDP_FORWARD
 from tests.analysis.advice.jobs import MB, advice_for, best, near, training
-from tests.timelines import US, analyze_files, analyze_rows, comm, compute
+from tests.timelines import US, analyze_files, analyze_rows, comm, compute, event, host
 
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
@@ -112,6 +112,24 @@ def test_only_a_model_with_buffers_is_told_not_to_broadcast_them():
     assert best(broadcasting(["aten::flatten_dense_tensors"])) == ("broadcast_buffers", near(2000))
     assert broadcasting(["aten::empty"], steps=[1]).advice == []  # DDP agrees on its buckets' order, once
     assert broadcasting(["aten::randint"]).advice == []  # the model's own broadcast
+
+
+def test_a_broadcast_on_a_cpu_is_saved_once_and_for_as_long_as_its_receiver_takes():
+    # The root is done in 4 ms and the receiver in 6 ms. Both then compute for 10 ms, and meet in an all-reduce.
+    rows = []
+    for step in range(4):
+        for rank, took in enumerate((4000, 6000)):
+            at, own = step * 16_200, {"step": step, "thread": "main"}
+            spans = [(DDP_FORWARD, 0, took + 10_020), ("aten::flatten_dense_tensors", 1, 2), ("c10d::broadcast_", 3, 9)]
+            spans += [("aten::mm", took + 20, took + 10_020)]
+            rows += [host(name, at + start, at + end, rank, stream="main") for name, start, end in spans]
+            rows += [event("step", at, at + 16_200, rank, f"ProfilerStep#{step}", step=step, stream="main")]
+            rows += [compute(at + 1, at + 2, rank, launch=at + 1, stream="main", **own)]
+            rows += [compute(at + took + 20, at + took + 10_020, rank, launch=at + took + 20, stream="main", **own)]
+            own |= {"group": "0", "stream": "gloo"}
+            rows += [comm(at + 10, at + 10 + took, rank, "broadcast", launch=at + 4, seq=2 * step, **own)]
+            rows += [comm(at + took + 10_030, at + 16_190, rank, launch=at + took + 10_025, seq=2 * step + 1, **own)]
+    assert best(analyze_rows(rows, groups={"0": [0, 1]})) == ("broadcast_buffers", pytest.approx(6000, rel=0.05))
 
 
 def syncing(call, under=None, copy=None, stalls=range(5)):

@@ -5,9 +5,9 @@ from itertools import permutations, product
 
 import pytest
 
+from commscope.base.student import student_t
 from commscope.comparison.runs import open_runs
 from commscope.gate.limits import Limits
-from commscope.gate.statistics.estimate import student_t
 from commscope.gate.statistics.planning import runs_to_pass, runs_to_settle, smallest_limit
 from commscope.gate.verdict import judge
 from commscope.options.request import Request

@@ -18,9 +18,9 @@ from commscope.columnar.groupby import (
     run_starts,
     sum_by,
 )
-from commscope.columnar.intervals import Axis
+from commscope.columnar.intervals import Axis, Cover
 from commscope.model.host_spans import DDP_FORWARD, GARBAGE_COLLECTION, IN_PROCESS_LOADER
-from commscope.model.vocabulary import OPERATOR
+from commscope.model.vocabulary import BROADCAST, OPERATOR
 
 _BUFFER_SYNC = re.compile(
     r"aten::((un)?flatten_dense_tensors|copy_|cat|view|narrow|slice|as_strided|empty\w*)$|c10d::|record_param_comms|\w+:broadcast"
@@ -99,7 +99,9 @@ def _charged(work: Work, activity: Activity, nodes: Nodes, node: Array, spans: S
     end = np.where(inline, (nodes.start_ns + nodes.duration_ns)[rows], launch[rows])
     start = np.where(run_starts(timeline), (nodes.start_ns - nodes.gap_ns)[rows], np.roll(end, 1))
     axis = Axis.of(spans.timeline, spans.start_ns, spans.end_ns, len(work.axis.begins))
-    ns: Array = axis.cover(spans.timeline, spans.start_ns, spans.end_ns).within(
-        axis.clip(timeline, start), axis.clip(timeline, end)
-    )
+    cover = axis.cover(spans.timeline, spans.start_ns, spans.end_ns)
+    if chore == Chore.BUFFER_SYNC and inline.any():  # the thread waits for the broadcast, which goes as a call
+        calls = work.events.take(work.events.op == BROADCAST)
+        cover -= Cover.of(axis.clip(calls.timeline, calls.start_ns), axis.clip(calls.timeline, calls.end_ns))
+    ns: Array = cover.within(axis.clip(timeline, start), axis.clip(timeline, end))
     return Chores(rows, np.full(len(rows), chore), ns).take(ns > 0)
