@@ -11,7 +11,7 @@ from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.proposal import Proposal, Situation
 from commscope.analysis.reduce.tables import Reason
 from commscope.analysis.whatif.savings import Savings
-from commscope.columnar.groupby import Array
+from commscope.columnar.groupby import Array, distinct
 from commscope.model.frameworks.catalog import Setting, conditions, frameworks_with
 
 _LEAST_REPEATS = 3  # within one step, for a wait or a chore to count as part of the program
@@ -67,7 +67,7 @@ def recurs(situation: Situation, proposal: Proposal) -> bool:
         counts.append((host.step_index, host.count * situation.basis.exposure[host.step_index]))
     if not situation.step.unit:  # figures are totals, so only the calls' number can tell
         return all(count.sum() > 1 for _, count in counts)
-    return all(len(np.unique(steps[count > 0])) >= min(situation.step.steps, 2) for steps, count in counts)
+    return all(len(distinct(steps[count > 0])) >= min(situation.step.steps, 2) for steps, count in counts)
 
 
 def claim_of(candidate: Candidate, savings: Savings) -> Claim:
