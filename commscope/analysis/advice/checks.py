@@ -76,7 +76,8 @@ def claim_of(candidate: Candidate, savings: Savings) -> Claim:
     if proposal.drops_calls and proposal.calls is not None:
         saving += situation.slowdown_ns(proposal.calls)
     saving = round(saving * _lasting_share(situation, savings.by_change.get(candidate)))
-    assumed = (proposal.assumes, _lone(situation, proposal), _profiled(situation, proposal, saving))
+    assumed = [proposal.assumes, _lone(situation, proposal)]
+    assumed += [check(situation, proposal, saving) for check in (_profiled, _beside)]
     assumptions = [*dict.fromkeys(own.value for own in assumed if own), *filter(None, [setting.assumes])]
     risks = [setting.risk or proposal.risk.value] if proposal.risk else []
     return Claim(saving, assumptions, risks + ([unseen.value] if (unseen := _unseen(situation, proposal)) else []))
@@ -93,6 +94,15 @@ def _profiled(situation: Situation, proposal: Proposal, saving_ns: int) -> Assum
         return None
     busy_ns = situation.a_step(situation.flows.reasons_ns[:, Reason.HOST_BUSY], proposal.calls)
     return Assumption.HOST_IS_SLOW if busy_ns > _MOST_IN_DOUBT * saving_ns else None
+
+
+def _beside(situation: Situation, proposal: Proposal, saving_ns: int) -> Assumption | None:
+    """Compute speeds up once the calls beside it are gone. Only kernels that also ran alone tell by how much."""
+    if not proposal.drops_calls or proposal.calls is None:
+        return None
+    hidden_ns = situation.a_step(situation.flows.link_ns, proposal.calls) - situation.exposed_ns(proposal.calls)
+    compared_ns = situation.step.overlap_cost.alone_ns if situation.step.overlap_cost else 0
+    return Assumption.SAME_PACE if hidden_ns - compared_ns > _MOSTLY * saving_ns else None
 
 
 def _lasting_share(situation: Situation, by_step: Array | None) -> float:

@@ -14,6 +14,7 @@ class Assumption(Enum):
     EVEN_GRADIENTS = "no one gradient fills most of a bucket"
     STEADY_GRADIENTS = "gradients come at a steady pace"
     BYTES_DECIDE = "bytes set their time, not latency"
+    SAME_PACE = "they do not slow the compute beside them"
     HALF_THE_TIME = "half the work takes half the time; it can lose"
 
 

@@ -266,6 +266,12 @@ def test_a_saving_is_not_sure_if_the_profiled_host_ran_for_much_of_the_calls(bus
     assert (advice.setting, advice.basis) == ("no_sync", basis)
 
 
+def test_dropping_calls_that_ran_beside_compute_of_unknown_pace_is_an_estimate():
+    beside, blocking = (training(each=3000, passes=3, blocks=blocks).advice[0] for blocks in (False, True))
+    assert (beside.setting, beside.basis, blocking.basis) == ("no_sync", "estimate", "replay")
+    assert "do not slow the compute" in beside.doubt
+
+
 def test_more_micro_batches_say_what_they_assume():
     # Two stages and one micro-batch: each waits 10 ms for the other.
     rows = []
