@@ -12,7 +12,7 @@ _ORDINARY = ("ordinary", "train", "training", "null")  # how --phase may spell t
 def step_unit(name: str | None, names: Sequence[str | None]) -> str:
     if name is None:
         trains = EVAL in names or CHECKPOINT in names
-        return "a step" if len(names) == 1 else "a training step" if trains else "an ordinary step"
+        return "a step" if set(names) <= {None, PARTIAL} else "a training step" if trains else "an ordinary step"
     if name.startswith("with"):
         return f"a step {name}"
     return {"prefill": "a prefill", "other": "an unmarked step", EVAL: "an eval step"}.get(name, f"a {name} step")

@@ -23,7 +23,7 @@ class Risk(Enum):
 
     NO_PEERS = "waits for untraced ranks count too"
     NO_LAUNCHES = "the host may not keep up"
-    SLOWER_COMPUTE = "compute slows beside them"
+    SLOWER_COMPUTE = "compute may slow beside them"
     SLOWER_HALVES = "halves compute slower, and can lose it all"
     PROFILER = "the profiler widens these gaps"
     MOVING_LOAD = "the hot experts may change"

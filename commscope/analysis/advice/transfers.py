@@ -91,6 +91,7 @@ def hide(situation: Situation, calls: Array) -> Proposal | None:
         f"{situation.describe(calls)}, with next to nothing beside them.",
         calls=calls,
         change=partial(Changes.faster, calls=situation.keys(calls), factor=np.inf),
+        saving_ns=situation.step.compute_ns,  # which is all that they could hide behind
         risk=Risk.SLOWER_COMPUTE,
         within=HIDE_COMM,
     )
