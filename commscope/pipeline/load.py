@@ -72,7 +72,7 @@ def whole_trace(run: JoinedRun) -> Trace:
     header = Header(
         "+".join(numbering.formats), numbering.timelines, numbering.world_size, groups, numbering.links, notes
     )
-    return Trace(header, events)
+    return Trace(replace(header, program=numbering.program), events)
 
 
 def load_paths(
