@@ -67,7 +67,12 @@ def join_slice(
     run: RunTables, number: int, times: StepTimes, curves: Sequence[Curve]
 ) -> tuple[tuple[Facts, Fit], JoinedSlice]:
     """`times` are the whole run's, as far as its totals tell them."""
-    job, tables, compared, measures = MatchedJob.of(run), run.tables, None, None
+    job, tables, compared, measures = (
+        MatchedJob.of(run, times.duration_ns[times.typical] * times.judged),
+        run.tables,
+        None,
+        None,
+    )
     fit, sites, exchange = Fit.of(run, job.matching), Sites.of(job), exchanges(job)
     if len(run.ranks) > 1 and len(tables.comms):
         job, compared, measures = Compared.of(job, times)

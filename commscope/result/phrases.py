@@ -125,8 +125,9 @@ def evidence_phrase(evidence: Evidence, name_length: int = 48) -> str:
     where = "for" if evidence.kind == "transfer" else "on" if (evidence.reference or "").startswith("rank") else "in"
     took, usual = (duration((ns or 0) / evidence.steps) for ns in (evidence.time_ns, evidence.reference_ns))
     calls, usual_calls = (round((count or 0) / evidence.steps) for count in (evidence.calls, evidence.reference_calls))
-    if calls != usual_calls:
-        took, usual = f"{took} in {plural(calls, 'call')}", usual + f" in {usual_calls:,}" * bool(usual_calls)
+    if calls != usual_calls or calls > 1:
+        took += f" in {plural(calls, 'call')}"
+        usual += f" in {usual_calls:,}" * (0 < usual_calls != calls)
     against = f" against {usual} {where} {evidence.reference}" if evidence.reference else ""
     mean = f", mean of {evidence.steps} steps" * (evidence.steps > 1)
     what = "launched work waited" if evidence.kind == "queued" else f"{name} took"

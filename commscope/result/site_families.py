@@ -8,6 +8,8 @@ from commscope.result.schema import Site
 
 REASONS = ("blocking", "outlasted", "host_blocked", "host_busy", "unknown")
 _STANDS_OUT = 2  # times the mean of the others
+_CLEARLY_FIRST = 1.25  # times the next
+_ONE_CALL = 1.5  # a step; calls of one size under one path are one site
 
 
 def family_label(site: Site) -> str:
@@ -39,6 +41,7 @@ class Family:
         """The site that is exposed far more than the others."""
         times = [(site.exposed_comm_ns or 0) - without_waits * (site.exposed_wait_ns or 0) for site in self.sites]
         stands_out = max(times) * (len(times) - 1) > _STANDS_OUT * (sum(times) - max(times))
+        stands_out = stands_out and max(times) > _CLEARLY_FIRST * sorted(times)[-2]
         return self.sites[times.index(max(times))] if stands_out else None
 
 
@@ -55,5 +58,6 @@ def within_family(site: Site) -> str:
     if site.is_bucket:
         return f"the last of {site.calls} buckets" if site.call == site.calls else f"bucket {site.call} of {site.calls}"
     numbered = [part for part in site.path if re.search(r"[._ \[/-]\d+(?![\dA-Za-z])", part) and part in site.label]
-    call = [f"call {site.call} of {site.calls}"] if site.call else []
+    alike = " with the calls of its size" * (site.count > _ONE_CALL)
+    call = [f"call {site.call} of {site.calls}{alike}"] if site.call else []
     return ", ".join([*numbered[:1], *call]) or site.label

@@ -168,10 +168,13 @@ def with_verdict(postmortem: Postmortem, ranks: int) -> Postmortem:
         parts = [f"{took} against a typical {duration(typical)}, so it does not count as slow"]
     if culprit:
         earlier = "" if postmortem.step in culprit.steps else f" at the end of step {culprit.steps[0]}"
-        delay = f"held up the others by {duration(culprit.cost_ns)}{earlier}"
+        delay = (
+            f"{'delayed it' if culprit.rank is None else 'held up the others'} by {duration(culprit.cost_ns)}{earlier}"
+        )
         parts.append(f"{culprit_name(culprit)} {delay}: {cause_phrase(culprit)}")
         if culprit.saving_ns:
             more = ", counting its smaller delays too" * (culprit.saving_ns > CLEARLY_MORE * culprit.cost_ns)
+            more += ", since other delays would take its place" * (culprit.saving_ns < EXPLAINS * culprit.cost_ns)
             parts.append(f"fixing that would save {duration(culprit.saving_ns)}{more}")
         longest = max((hop.delay_ns - hop.before_step_ns for hop in postmortem.chain), default=0)
         if culprit.cost_ns < EXPLAINS * longest:

@@ -28,6 +28,7 @@ def slow_transfers(job: MatchedJob, blame: Blame, delays: Delays) -> list[Eviden
             name=name,
             time_ns=int(job.collectives.transfer_ns[delays.collective[rows]].sum()),
             reference_ns=int(blame.transfers.usual_ns[delays.collective[rows]].sum()),
+            calls=len(rows),
             reference="the same transfers elsewhere",
             step_numbers=[*map(job.run.step_number, distinct(np.asarray(delays.step_index[rows])).tolist())],
         )
@@ -46,6 +47,8 @@ def slowest_transfers(parts: Sequence[Evidence]) -> list[Evidence]:
             reference_ns=sum(part.reference_ns or 0 for part in own),
             step_numbers=(steps := [step for part in own for step in part.step_numbers]),
             steps=len(steps),
+            calls=(calls := sum(part.calls or 0 for part in own)),
+            reference_calls=calls,
         )
         for own in by_name.values()
     ]

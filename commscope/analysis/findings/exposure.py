@@ -52,17 +52,19 @@ def exposure_claims(stakes: Stakes) -> Iterator[Claim]:
     if stakes.matters(cost, WORTH_SAYING) and step.sites:
         apart = "waiting for peers" if waits > bubbles else "pipeline bubbles" if bubbles else ""
         apart = " and ".join(filter(None, (apart, "what the culprits cost" * bool(slow_transfers))))
-        yield _exposed(stakes, cost, apart, bool(waits))
+        yield _exposed(stakes, cost, apart, bool(waits), slow_transfers)
 
 
-def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Claim:
+def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool, slow_ns: int) -> Claim:
     def own(family: Family) -> int:
         return min(family.total("exposed_comm_ns") - without_waits * family.total("exposed_wait_ns"), cost)
 
     family = max(site_families(stakes.step.sites), key=own)
-    part = "all" if own(family) >= _NEARLY_ALL * cost else duration(own(family))
+    # Which sites the slow transfers are in is not known here, so no part of the rest can be given.
+    part = "all of it" if own(family) >= _NEARLY_ALL * cost else f"{duration(own(family))} of it"
     where = family.label + (f" ({short_source(family.source)})" if family.source else "")
-    text = f"communication is exposed for {with_share(stakes.step, cost)}, {part} of it in {where}"
+    text = f"communication is exposed for {with_share(stakes.step, cost)}"
+    text += f"; the most exposed site is {where}" if slow_ns else f", {part} in {where}"
     outlier, saving = family.outlier(without_waits), stakes.saving(HIDE_COMM)
     share = family.total(f"{family.reason}_ns") / max(family.total("exposed_comm_ns"), 1)
     record = f"{next_steps.record_launches(stakes.marks)}, to see why nothing runs beside it."
@@ -78,14 +80,14 @@ def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Clai
             f"Of these, {within_family(outlier)} stands out, with {duration(own(Family([outlier])))}."
             if outlier
             else "",
-            _saving(stakes, cost),
+            _saving(stakes, cost, slow_ns),
         ],
         saving_ns=saving and min(saving, cost),
         sites=[site.label for site in family.sites],
     )
 
 
-def _saving(stakes: Stakes, cost: int) -> str:
+def _saving(stakes: Stakes, cost: int, slow_ns: int) -> str:
     if (saving := stakes.saving(HIDE_COMM)) is None:
         return ""
     text = f"Hiding every transfer saves {saving_phrase(saving, stakes.costs.scenarios.caveat_of(HIDE_COMM))}"
@@ -93,11 +95,11 @@ def _saving(stakes: Stakes, cost: int) -> str:
     if saving < _SAVES_LITTLE * min(cost, transfers):
         return f"{text}, since {'the host sets the pace' if stakes.host_sets_pace(saving) else 'other waits remain'}."
     if saving < _SAVES_LITTLE * cost:
-        return f"{text}; the rest is waiting for peers."
+        return f"{text}, since ranks would still wait for each other."
     if saving <= CLEARLY_MORE * cost:
         return f"{text}."
-    slow_links = any(culprit.cause == "network" for culprit in stakes.document.stragglers.culprits)
-    return f"{text}, {'including what the slow links cost' if slow_links else 'since waits for peers shrink too'}."
+    is_slow = slow_ns >= _SAVES_LITTLE * (saving - cost)
+    return f"{text}, {'including what the slow transfers cost' if is_slow else 'since waits for peers shrink too'}."
 
 
 def overlap_claims(stakes: Stakes) -> Iterator[Claim]:

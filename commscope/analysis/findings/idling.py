@@ -14,6 +14,7 @@ from commscope.result.schema import WhyIdle
 from commscope.result.units import duration, plural
 
 _MOSTLY = 0.5  # of the time that the device waited for its host
+_ROUND = 0.05  # of a mean count; further from a whole number, it would not fit its time
 _MOST_NAMED = 3  # spans; more would not fit the screen
 
 
@@ -62,7 +63,7 @@ def _late_host(stakes: Stakes, why: WhyIdle, own_ns: float) -> Claim:
     stalled, named = why.stall_ns > _MOSTLY * why.host_ns, why.causes[:_MOST_NAMED]
     count, ns = (why.stalls, why.stall_ns) if stalled else (why.gaps - why.stalls, why.host_ns - why.stall_ns)
     noun = "stall" if stalled else "launch gap"
-    gaps = plural(round(count), noun) if count >= 1 else f"occasional {noun}s"
+    gaps = plural(round(count), noun) if abs(count - round(count)) < _ROUND * count else f"{noun}s"
     spans = ", ".join(f"{span_phrase(span, span is named[0])} for {duration(span.idle_ns)}" for span in named)
     in_spans = Because(
         f"the host is then in {spans}",
@@ -78,8 +79,7 @@ def _late_host(stakes: Stakes, why: WhyIdle, own_ns: float) -> Claim:
     return Claim(
         FindingCode.IDLE,
         stakes,
-        f"the device waits for its host for {with_share(stakes.step, why.host_ns)}, "
-        f"mostly in {gaps} of about {duration(ns / max(count, 1e-9))}",
+        f"the device waits for its host for {with_share(stakes.step, why.host_ns)}",
         why.host_ns,
         [stakes.shown("idle time before the launch", why.host_ns)],
         "Find what the host does in those stalls, with annotations or a sampling profiler."
@@ -87,6 +87,7 @@ def _late_host(stakes: Stakes, why: WhyIdle, own_ns: float) -> Claim:
         else next_steps.launch_less(stakes.marks),
         because=[in_spans],
         remarks=[
+            f"Most of the wait is in {gaps} of about {duration(ns / max(count, 1e-9))}.",
             f"A host twice as fast saves {duration(faster)}." if faster else "",
             "Recording Python stacks slows the host, so check without them." * has_stacks,
         ],

@@ -158,7 +158,7 @@ def _holds_up(stakes: Stakes, culprit: Culprit) -> str:
         return f"the waits{when} lead to {name.rstrip(',')}"
     if find_note(document.notes, NoteCode.UNEXPLAINED_IDLING):
         return f"the waits{when} lead to {name}, which sits idle"
-    return f"{name} holds up the others{when}"
+    return f"{name} {'slows the job' if culprit.rank is None else 'holds up the others'}{when}"
 
 
 def _why_unlike(stakes: Stakes, cost_ns: int, saving_ns: int) -> str:

@@ -33,12 +33,13 @@ class MatchedJob:
     matching: Matching
     collectives: Collectives
     waits: Waits
+    typical_ns: Array  # by step of the whole run: the length of a like one, or 0
     hidden_waits: HiddenWaits | None = None
 
     @staticmethod
-    def of(run: RunTables) -> MatchedJob:
+    def of(run: RunTables, typical_ns: Array) -> MatchedJob:
         matching = match_collectives(run)
-        return MatchedJob(run, matching, *split_waits(run, matching))
+        return MatchedJob(run, matching, *split_waits(run, matching), typical_ns)
 
     @cached_property
     def groups(self) -> Labels:
@@ -107,7 +108,7 @@ class MatchedJob:
 
     @cached_property
     def start_skew_ns(self) -> Array:
-        return lean(start_skews_ns(self.run, self.collectives, self.waits))
+        return lean(start_skews_ns(self.run, self.collectives, self.waits, self.typical_ns))
 
     @cached_property
     def node_comm(self) -> Array:

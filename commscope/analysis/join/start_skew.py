@@ -8,11 +8,15 @@ from commscope.columnar.groupby import Array, first_by, max_by, min_by, percenti
 
 _LEAST_SKEW_NS = 1_000_000  # less is not worth a warning
 _HEAD_START_SHARE = 0.8  # of the longest first wait must be the other profiler's late start
+_LENGTHENS = 0.25  # of the wait; the typical step may hold some of it too
 _UNUSUAL_WAIT = 3  # times the median delay; a rank that is always so late is a straggler
 
 
-def start_skews_ns(run: RunTables, collectives: Collectives, waits: Waits) -> Array:
-    """By communication event: its exposed wait, if the late rank's capture simply began that much later."""
+def start_skews_ns(run: RunTables, collectives: Collectives, waits: Waits, typical_ns: Array) -> Array:
+    """By communication event: its exposed wait, if the late rank's capture simply began that much later.
+
+    `typical_ns` is by step: the length of a like one, or 0.
+    """
     comms, nodes, timelines = run.tables.comms, run.tables.nodes, len(run.numbering.timelines)
     rows = np.flatnonzero(collectives.synchronises[waits.collective])
     first = first_by(comms.timeline[rows], timelines)
@@ -23,6 +27,10 @@ def start_skews_ns(run: RunTables, collectives: Collectives, waits: Waits) -> Ar
     last = collectives.last[collective]
     lead, their_lead = (comms.start_ns[events] - began[comms.timeline[events]] for events in (first, last))
     skewed = (wait > _LEAST_SKEW_NS) & (wait + lead - their_lead >= _HEAD_START_SHARE * wait)
+    # A wait that leaves its step no longer than usual is one that every step has.
+    steps = run.tables.rank_steps.take(run.tables.places.rank_step[first])
+    usual = np.append(typical_ns, 0)[run.by_comm.step_index[first]]
+    skewed &= (usual == 0) | (steps.window_ns + steps.lead_ns - usual >= _LENGTHENS * waits.exposed_wait_ns[first])
     skews = np.zeros(len(comms), np.int64)
     if skewed.any():
         others = collectives.synchronises.copy()

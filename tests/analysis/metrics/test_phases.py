@@ -1,5 +1,7 @@
 """What "a step" is, on runs whose times are planted. Times are in microseconds."""
 
+from itertools import product
+
 import pytest
 
 from commscope.base.errors import CommscopeError
@@ -84,3 +86,16 @@ def test_a_wait_in_the_first_selected_step_is_no_start_skew():
     rows = lockstep(4, 8, idle={(2, 4): 30_000})
     document = analyze_rows(rows, steps="4-7")
     assert not document.summary.start_skew_ns and document.stragglers.culprits[0].rank == 2
+
+
+def test_a_wait_that_every_step_has_is_no_start_skew():
+    """Rank 1 ends each step 6 ms after rank 0, so its capture begins later too. Most calls have no wait."""
+    rows = []
+    for step, rank in product(range(5), range(2)):
+        now = 20_000 * step
+        rows += [compute(now + 6000 * rank, now + 1000 + 6000 * rank, rank, step=step)]
+        rows += [comm(now + 1000 + 6000 * rank, now + 8000, rank, step=step)]
+        rows += [comm(now + start, now + start + 1000, rank, step=step) for start in (8000, 9000, 10_000)]
+        rows += [compute(now + 11_000, now + 20_000 + 6000 * rank, rank, step=step)]
+    document = analyze_rows(rows)
+    assert not document.summary.start_skew_ns and document.phases[0].duration_ns == 20_000 * US

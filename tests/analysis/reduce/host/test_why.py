@@ -1,6 +1,7 @@
 """Why time is exposed or idle. Times are in microseconds."""
 
 import random
+import re
 from itertools import pairwise
 
 import pytest
@@ -96,8 +97,8 @@ def test_the_finding_tells_launch_gaps_from_stalls_and_skips_wrappers():
             rows += [host(span, zero + 1, zero + gap), compute(zero + gap + 1, zero + gap + 10, launch=zero + gap)]
         return analyze_rows(rows).findings[0].message
 
-    assert "in 99 launch gaps of about 50.0 µs: the host is then in aten::add for" in message(50, 100, "aten::add")
-    assert "in 3 stalls of about 20.0 ms: the host is then in save for" in message(20_000, 4, "save")
+    assert re.search("is then in aten::add for .* in 99 launch gaps of about 50.0 µs", message(50, 100, "aten::add"))
+    assert re.search("is then in save for .* in 3 stalls of about 20.0 ms", message(20_000, 4, "save"))
 
 
 def test_launched_work_that_does_not_start_is_the_devices_fault_and_not_the_hosts():
