@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from commscope.base.processes import while_waiting
 from commscope.base.safe_write import check_outputs
@@ -26,11 +26,24 @@ from commscope.result.report_data import Analysis
 if TYPE_CHECKING:
     from commscope.pipeline.joining import JoinedRun
 
+T = TypeVar("T")
+
 
 def analyze_paths(
     paths: Sequence[PathLike], request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
 ) -> Analysis:
     """`outputs` are the files that the caller will write, which must not be among the inputs."""
+    return with_analysis(paths, request, progress, outputs, lambda _, analysis: analysis)
+
+
+def with_analysis(
+    paths: Sequence[PathLike],
+    request: Request,
+    progress: Progress | None,
+    outputs: Sequence[str | None],
+    use: Callable[[JoinedRun, Analysis], T],
+) -> T:
+    """`use` runs while the joined slices are still at hand."""
     check_outputs(outputs, [split_reference(given)[0] for given in request.reference])
     curves = read_references(request.reference)
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
@@ -39,13 +52,13 @@ def analyze_paths(
         join = partial(_joined, paths, found, curves, progress, Path(scratch))
         with join(request) as first:
             if not (sure := first.sure_suspects):
-                return first.analysis()
+                return use(first, first.analysis())
         del first
         # Only the join can tell that an unknown kernel communicates, and that changes every rank's reduction.
         rules = (*request.read.classifier.user_rules, *(suspect.rule for suspect in sure))
         read = dataclasses.replace(request.read, classifier=Classifier(rules))
         with join(dataclasses.replace(request, read=read)) as second:
-            return second.analysis(sure)
+            return use(second, second.analysis(sure))
 
 
 @contextmanager

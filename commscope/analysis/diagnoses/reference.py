@@ -151,7 +151,7 @@ def _benchmark_times(
         fits = same_ranks & ((hosts == curve.hosts) | (hosts < 0) | (curve.hosts is None))
         rows = fits & (collectives.bytes * _BEYOND >= curve.bytes[0]) & (collectives.bytes <= _BEYOND * curve.bytes[-1])
         if curve.op is not None and curve.ranks is not None and rows.any():
-            time[rows & (time == 0)] = _time_ns(curve, collectives.bytes[rows & (time == 0)])
+            time[rows & (time == 0)] = curve_time_ns(curve, collectives.bytes[rows & (time == 0)])
             used[index] = _doubts(curve, bool(np.any(hosts[rows] < 0)))
         elif why := _why_unused(curve, collectives.size[same_op], hosts[same_ranks], bool(fits.any())):
             unused[index] = why
@@ -163,7 +163,7 @@ def _operations(job: MatchedJob) -> Array:
     return np.where(np.isin(op, POINT_TO_POINT), SEND_RECV, op)
 
 
-def _time_ns(curve: Curve, sizes: Array) -> Array:
+def curve_time_ns(curve: Curve, sizes: Array) -> Array:
     """Straight between the measured sizes, on logarithmic scales. Past the largest, at its rate."""
     within = np.exp(np.interp(np.log(sizes), np.log(curve.bytes), np.log(curve.time_ns)))
     times: Array = within * np.maximum(sizes / curve.bytes[-1], 1)

@@ -144,8 +144,8 @@ class Replay:
             made = [make() for column in columns if (make := changes[column])]
             stacked, inside = self._stacked_changes(made), [change.inside[ends.nodes] for change in made]
             del made
-            shifts, starts = self._shifts(*stacked)
-            ahead = self._shifts(*stacked, np.inf)[0] if len(parts) and self._has_batches else None
+            shifts, starts = self._shifts(ends.nodes, *stacked)
+            ahead = self._shifts(ends.nodes, *stacked, np.inf)[0] if len(parts) and self._has_batches else None
             for at, column in enumerate(columns):
                 own = ends.saved(shifts[:, at] + inside[at], starts[:, at])
                 by_step[:, column] = sum_by(step, own, steps)
@@ -158,6 +158,12 @@ class Replay:
         return Replayed(
             SavedByStep(ends.step_index[first_by(step, steps)], by_step[:, column_of]), leads, int(self._is_cut)
         )
+
+    def moved(self, changes: Sequence[Change]) -> tuple[Array, Array]:
+        """By vertex and change: how much later it starts, and ends."""
+        begins = np.zeros((self.vertices, len(changes)))
+        ends = self._shifts(np.arange(self.vertices), *self._stacked_changes(changes), begins=begins)[0]
+        return begins[self._place[:-1]], ends
 
     def _stacked_changes(self, made: Sequence[Change]) -> tuple[Array, Array, Array, Array | None, Array | None]:
         longer, later = (self._stacked([getattr(c, key) for c in made]) for key in ("longer", "later"))
@@ -185,9 +191,17 @@ class Replay:
         return in_rounds
 
     def _shifts(
-        self, longer: Array, later: Array, host: Array, freed: Array | None, alone: Array | None, head_start: float = 0
+        self,
+        wanted: Array,
+        longer: Array,
+        later: Array,
+        host: Array,
+        freed: Array | None,
+        alone: Array | None,
+        head_start: float = 0,
+        begins: Array | None = None,
     ) -> tuple[Array, Array]:
-        """How much later the nodes that may end a step do, and each timeline's window starts."""
+        """How much later the wanted vertices end, and each timeline's window starts. It fills in `begins`."""
         width = longer.shape[1]
         # Two last rows are for _AS_RECORDED and NONE.
         shifts, arrivals = np.zeros((len(longer) + 2, width)), np.full((self._collectives, width), -np.inf)
@@ -214,6 +228,8 @@ class Replay:
                 launched = shifts.take(after, axis=0) + host[rows] - slack
                 shifts[places] = np.maximum(shifts.take(places, axis=0), launched)
             shifts[low:high] += later[low:high]
+            if begins is not None:
+                begins[low:high] = shifts[low:high]
             if a < b:
                 starts[self._opened[a:b]] = shifts[first[a:b]]
             if members:
@@ -226,4 +242,4 @@ class Replay:
                 if alone is not None:
                     ended = np.where(alone[released], shifts[released] - waited, ended)
                 shifts[released] = ended
-        return shifts[self._place[self._ends.nodes]], starts
+        return shifts[self._place[wanted]], starts
