@@ -108,6 +108,7 @@ class NoteCode(str, Enum):
     UNEXPLAINED_IDLING = "unexplained_idling", "warning", Concern.DELAY
     REPLAY_ERROR = "replay_error", "warning", Concern.SAVINGS
     MFU = "mfu", "warning", Concern.SAVINGS
+    PROJECTION = "projection", "warning"
 
     # Logs
     LOGS_ONLY = "logs_only", "info", Concern.EXPOSURE

@@ -1,0 +1,1 @@
+"""Projections, in the terminal and as a page."""
