@@ -52,7 +52,7 @@ class Projections(Record, frozen=True, kw_only=True):
     steps: int  # that the recorded mean is over
     recorded: StepAt
     projections: list[Projection]
-    limit_world_size: int | None  # the smallest size asked for at which no layout reaches LEAST_EFFICIENCY
+    limit_world_size: int | None  # from which on no layout reaches LEAST_EFFICIENCY, while each smaller size does
     rankings: list[str]  # a sentence for each size that has several layouts
     notes: list[Note]
 

@@ -23,12 +23,12 @@ def render_html(result: Projections) -> str:
     sections = [
         section("sizes", "Against size", pair(_step_chart(result), _efficiency_chart(result)), _exposed_chart(result)),
         section("losses", "Where efficiency goes", _loss_table(result)),
-        section("assumptions", "Assumptions", Items("The projection holds if these do", words.assumptions(result))),
+        section("assumptions", "Assumptions", Items("What the figures rest on", words.assumptions(result), "chain")),
         appendix.note_section([note for note in result.notes if note not in warnings]),
     ]
     opening = present(
         _layout_table(result),
-        Items("Layouts of one size", result.rankings) if result.rankings else None,
+        Items("Layouts of one size", result.rankings, "chain") if result.rankings else None,
         Notes(warnings) if warnings else None,
     )
     facts = ["Projection", f"from {units.plural(result.recorded.world_size, 'rank')}", layout_name(result.recorded)]

@@ -23,8 +23,8 @@ def print_projections(result: Projections, html_path: str | None) -> None:
     print_whole(console, grid)
     console.print(text(words.basis(result), "dim"), soft_wrap=True)
     print_lines(console, "layouts of one size", result.rankings)
-    print_lines(console, "assumptions", words.assumptions(result))
     print_notes(console, result.notes)
+    print_lines(console, "assumptions", words.assumptions(result))
     if html_path:
         console.print()
         console.print(text(f"Report: {html_path}"), soft_wrap=True)

@@ -1,9 +1,11 @@
 """What the terminal and the page both say of projections."""
 
-from commscope.result.projection import Projection, Projections, layout_name
+from commscope.options.targets import flag_of
+from commscope.result.projection import Projection, Projections, StepAt, layout_name
 from commscope.result.units import duration, plural
 
-EFFICIENCY = "Efficiency is the work done in each device's second, over the recording's."
+_SETTINGS = ("dp", "tp", "pp", "ep", "micro_batches")
+_EFFICIENCY = "Efficiency is the work done in each device's second, over the recording's."
 
 
 def step_range(row: Projection) -> str:
@@ -18,15 +20,28 @@ def in_order(result: Projections) -> list[Projection]:
 def basis(result: Projections) -> str:
     per_host = result.projections[0].ranks_per_host
     placed = f" Projected hosts hold {plural(per_host, 'rank')} each." if per_host else ""
-    return f"The recorded step is the mean of {result.steps:,}.{placed} {EFFICIENCY}"
+    return f"The recorded step is the mean of {plural(result.steps, 'step')}.{placed} {_EFFICIENCY}"
 
 
 def assumptions(result: Projections) -> list[str]:
-    """Each once. One that only some layouts need names them."""
-    rows, said = in_order(result), []
-    for sentence in dict.fromkeys(sentence for row in rows for sentence in row.assumptions):
-        own = [row for row in rows if sentence in row.assumptions]
-        others = [row for row in rows if sentence not in row.assumptions]
-        named = "; ".join(map(layout_name, min(own, others, key=len)))
-        said.append(sentence + (f" ({'For' if len(own) <= len(others) else 'Not for'} {named}.)" if others else ""))
-    return said
+    """Each once, and none that is shown as a warning. One that only some layouts need says which."""
+    rows = [row for row in in_order(result) if _layout(row) != _layout(result.recorded)] or result.projections
+    every = (sentence for row in sorted(rows, key=lambda row: -len(row.assumptions)) for sentence in row.assumptions)
+    warned = {note.message for note in result.notes}
+    return [sentence + _needed_by(sentence, rows) for sentence in dict.fromkeys(every) if sentence not in warned]
+
+
+def _layout(row: StepAt) -> list[int | None]:
+    return [getattr(row, setting) for setting in (*_SETTINGS, "ranks_per_host")]
+
+
+def _needed_by(sentence: str, rows: list[Projection]) -> str:
+    own = [row for row in rows if sentence in row.assumptions]
+    if not (others := [row for row in rows if sentence not in row.assumptions]):
+        return ""
+    for setting in _SETTINGS:
+        values = {getattr(row, setting) for row in own}
+        if values.isdisjoint(getattr(row, setting) for row in others):
+            return f" (With {flag_of(setting)} {','.join(map(str, sorted(values)))}.)"
+    which, named = ("For", own) if len(own) <= len(others) else ("Not for", others)
+    return f" ({which} {'; '.join(map(layout_name, named))}.)"

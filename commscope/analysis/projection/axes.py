@@ -12,10 +12,11 @@ from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.projection.layout import AXIS_WORDS, Layout
 from commscope.base.errors import CommscopeError
 from commscope.columnar.columns import Labels
-from commscope.columnar.groupby import NONE, Array, distinct, first_by, group_ids, max_by, min_by, run_starts, sum_by
+from commscope.columnar.groupby import NONE, Array, distinct, first_by, group_ids, max_by, min_by, run_starts
 from commscope.model.vocabulary import ALL_REDUCE, ALL_TO_ALL, POINT_TO_POINT
 
 _DATA_PARALLEL_MARKS = frozenset({"ddp", "fsdp1", "fsdp2"})
+_SERVER_MARKS = frozenset({"vllm", "sglang"})
 _MOST = 0.5  # of a group's transfer time
 _MUCH = 0.25  # likewise; a data-parallel group's all-reduces in the forward pass, such as batch norm's, are small
 
@@ -37,6 +38,7 @@ class Axes:
     stage: Array  # by collective: that of its lowest rank
     ep_is_dp: bool  # one group carries both the gradients and the all-to-alls
     guesses: list[str]
+    doubts: list[str]  # guesses that rest on no evidence
 
     def along(self, *axes: str) -> Array:
         return self.axis.test(axes.__contains__)
@@ -59,10 +61,16 @@ def read_axes(joined: JoinedSlice, asked: Collection[str]) -> Axes:
             shapes.setdefault(role, (kind.size, kind.stride))
 
     guesses: list[str] = []
+    doubts: list[str] = []
     rest = world // int(np.prod([size for name, (size, _) in shapes.items() if name != "ep" or "dp" not in shapes]))
     unnamed = [kind for kind in kinds if not kind.role and kind.size == rest]
     if len(unnamed) == 1:
-        name = _unnamed_axis(joined, unnamed[0], {*asked} - {*shapes}, shapes, guesses)
+        name, why = _unnamed_axis(joined, unnamed[0], {*asked} - {*shapes}, shapes)
+        said = f"The trace does not name its group of {rest}. It is taken as {AXIS_WORDS[name]}"
+        if why:
+            guesses.append(f"{said}, since {why}.")
+        else:
+            doubts.append(f"{said} only because --{name} was given. If it is not, the projection is wrong.")
         shapes[name] = (rest, unnamed[0].stride)
 
     layout = _grid(shapes, world)
@@ -78,7 +86,7 @@ def read_axes(joined: JoinedSlice, asked: Collection[str]) -> Axes:
             codes[kind.rows] = names.index(fitting[0])
             ep_is_dp |= fitting[0] == "dp" and "ep" not in shapes and bool(np.any(op[kind.rows] == ALL_TO_ALL))
     layout = replace(layout, ranks_per_host=_ranks_per_host(job))
-    return Axes(layout, Labels(codes, names), low // layout.stride("pp") % layout.size("pp"), ep_is_dp, guesses)
+    return Axes(layout, Labels(codes, names), layout.stage_of(low), ep_is_dp, guesses, doubts)
 
 
 def _kinds_of_group(job: MatchedJob, span: Array) -> list[_Groups]:
@@ -121,28 +129,27 @@ def _share(joined: JoinedSlice, kind: _Groups, chosen: Array) -> float:
 
 
 def _unnamed_axis(
-    joined: JoinedSlice, kind: _Groups, asked: set[str], named: Collection[str], guesses: list[str]
-) -> str:
+    joined: JoinedSlice, kind: _Groups, asked: set[str], named: Collection[str]
+) -> tuple[str, str | None]:
+    """And the evidence for it."""
     job = joined.job
     marks, op = job.run.tables.marks, job.run.tables.comms.op[job.collectives.last]
     if marks & _DATA_PARALLEL_MARKS and "dp" not in named:
-        return "dp"
+        return "dp", "the job uses DDP or FSDP"
     if _share(joined, kind, op == ALL_TO_ALL) > _MOST and "ep" not in named:
-        name, why = "ep", "it spends most of its time in all-to-alls"
-    elif _share(joined, kind, (op == ALL_REDUCE) & in_forward_pass(joined)) > _MUCH and "tp" not in named:
-        name, why = "tp", "it all-reduces in the forward pass"
-    elif "dtensor" in marks and "tp" not in named:
-        name, why = "tp", "the job uses DTensor, and neither DDP nor FSDP"
-    elif len(either := asked & {"dp", "tp"}) == 1:
-        name = either.pop()
-        why = f"--{name} was given. If it is not, the projection is wrong"
-    else:
-        raise CommscopeError(
-            f"the trace does not say what its group of {kind.size} ranks is for; give one of --dp and --tp to say "
-            "which it is, or name the groups, as init_device_mesh does with mesh_dim_names"
-        )
-    guesses.append(f"The trace does not name its group of {kind.size}. It is taken as {AXIS_WORDS[name]}, since {why}.")
-    return name
+        return "ep", "it spends most of its time in all-to-alls"
+    if _share(joined, kind, (op == ALL_REDUCE) & in_forward_pass(joined)) > _MUCH and "tp" not in named:
+        return "tp", "it all-reduces in the forward pass"
+    if marks & _SERVER_MARKS and "tp" not in named:
+        return "tp", "the job is an inference server"
+    if "dtensor" in marks and "tp" not in named:
+        return "tp", "the job uses DTensor"
+    if len(either := asked & {"dp", "tp"}) == 1:
+        return either.pop(), None
+    raise CommscopeError(
+        f"the trace does not say what its group of {kind.size} ranks is for; give one of --dp and --tp to say which it "
+        "is, or name the groups, as init_device_mesh does with mesh_dim_names"
+    )
 
 
 def _grid(shapes: dict[str, tuple[int, int]], world: int) -> Layout:
@@ -162,7 +169,7 @@ def _grid(shapes: dict[str, tuple[int, int]], world: int) -> Layout:
 def _ranks_per_host(job: MatchedJob) -> int | None:
     """None unless hosts are named, and each holds as many consecutive ranks."""
     host = job.run.hosts.codes
-    counts = sum_by(np.cumsum(run_starts(host)) - 1, np.ones(len(host), int), int(run_starts(host).sum()))
+    counts = np.bincount(np.cumsum(run_starts(host)) - 1)
     if host.min() < 0:
         return None
     if len(counts) != len(distinct(host)) or np.any(counts != counts[0]):

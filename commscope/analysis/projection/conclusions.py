@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from msgspec.structs import replace
 
@@ -34,39 +35,45 @@ def rankings(rows: Sequence[Projection]) -> list[str]:
             said.append(
                 f"On {plural(size, 'rank')}, {layout_name(best)} does the most work a second: "
                 f"{percent(best.efficiency)} efficiency, against {percent(others[0].efficiency)} for "
-                f"{layout_name(others[0])}."
-                + " Their ranges overlap, so the order is not sure."
-                * close
+                f"{layout_name(others[0])}." + " Their ranges overlap, so the order is not sure." * close
             )
     return said
 
 
 def limit(rows: Sequence[Projection]) -> Projection | None:
-    """The best layout of the smallest size at which none is efficient."""
-    return next((same[0] for same in _by_size(rows).values() if same[0].efficiency < LEAST_EFFICIENCY), None)
+    """The best layout of the first size at which none is efficient. If a larger size is again, size is not to blame."""
+    rest = list(dropwhile(_is_efficient, (same[0] for same in _by_size(rows).values())))
+    return rest[0] if rest and not any(map(_is_efficient, rest)) else None
+
+
+def _is_efficient(row: Projection) -> bool:
+    return row.efficiency >= LEAST_EFFICIENCY
 
 
 def headline(recorded: StepAt, rows: Sequence[Projection], unit: str) -> str:
     sizes, falls = _by_size(rows), limit(rows)
     last = sizes[max(sizes)][0]
-    step = (
+    said = (
         f"On {plural(last.world_size, 'rank')} ({layout_name(last)}), {unit} is projected to take "
         f"{duration(last.step_ns)} ({duration(last.low_ns)} to {duration(last.high_ns)}), against "
         f"{duration(recorded.step_ns)} recorded on {recorded.world_size:,}."
     )
     if not falls:
-        worst = min((same[0] for same in sizes.values()), key=lambda row: row.low_efficiency)
-        doubt = f", though at {worst.world_size:,} the range reaches down to {percent(worst.low_efficiency)}"
-        which = "of the best layout " * (len(rows) > len(sizes))
-        return f"{step} Efficiency {which}stays at {_LIMIT} or more{doubt * (worst.low_efficiency < LEAST_EFFICIENCY)}."
-    fine = [size for size in sizes if size < falls.world_size] or [recorded.world_size]
-    where = f"at {plural(falls.world_size, 'rank')}"
-    if fine[-1] < falls.world_size - 1:
-        where = f"between {fine[-1]:,} and {plural(falls.world_size, 'rank')}"
-    doubt = f" (the range reaches {percent(falls.high_efficiency)})" * (falls.high_efficiency >= LEAST_EFFICIENCY)
-    causes = [loss for loss in falls.losses if loss.ns >= _NOTABLE * falls.losses[0].ns]
-    why = "; and ".join(f"{duration(loss.ns)} to {loss.description}" for loss in causes)
+        under = len(rows) - sum(map(_is_efficient, rows))
+        others = f" {under} of the {len(rows)} layouts {'are' if under > 1 else 'is'} under {_LIMIT}." * bool(under)
+        return f"{said} Efficiency there is {_efficiency(last, unit)}.{others}"
+    smaller = max((size for size in (recorded.world_size, *sizes) if size < falls.world_size), default=None)
+    where = f"between {smaller:,} and" if smaller and smaller < falls.world_size - 1 else "at"
+    verb = "falls" if falls.high_efficiency < LEAST_EFFICIENCY else "may fall"
     return (
-        f"{step} Efficiency falls under {_LIMIT} {where}. At {falls.world_size:,} it is "
-        f"{percent(falls.efficiency)}{doubt}, and {unit} loses {why}."
+        f"{said} Efficiency {verb} under {_LIMIT} {where} {plural(falls.world_size, 'rank')}. "
+        f"With {layout_name(falls)} it is {_efficiency(falls, unit)}."
     )
+
+
+def _efficiency(row: Projection, unit: str) -> str:
+    """With its causes, if it is low."""
+    causes = [loss for loss in row.losses if loss.ns >= _NOTABLE * row.losses[0].ns]
+    why = "; and ".join(f"{duration(loss.ns)} to {loss.description}" for loss in causes)
+    figures = f"{percent(row.efficiency)} ({row.low_efficiency:.0%} to {row.high_efficiency:.0%})"
+    return figures if _is_efficient(row) else f"{figures}, and {unit} loses {why}"

@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from commscope.columnar.groupby import Array
+
 AXIS_WORDS = {
     "dp": "data-parallel",
     "tp": "tensor-parallel",
@@ -68,6 +70,9 @@ class Layout:
             return self.stride("dp") * (1 if axis == "ep" else self.inner_ep)
         inner = list(self.grid).index(axis) if axis in self.grid else 0
         return math.prod(list(self.grid.values())[:inner])
+
+    def stage_of(self, rank: Array) -> Array:
+        return rank // self.stride("pp") % self.size("pp")
 
     def changed(self, counts: Mapping[str, int]) -> Layout:
         return replace(

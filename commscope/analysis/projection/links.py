@@ -64,8 +64,8 @@ class Route:
         return source
 
     def links(self, algorithm: Algorithm = Algorithm.USUAL) -> tuple[Link | None, Link | None]:
-        inner = self.inner and self.inner.link(self.on_cpu, algorithm)
-        return inner, self.outer and self.outer.link(self.on_cpu, algorithm, inner)
+        inner = self.inner.link(self.on_cpu, algorithm) if self.inner else None
+        return inner, self.outer.link(self.on_cpu, algorithm, inner) if self.outer else None
 
     def time_ns(self, op: int, placed: Placement, sizes: Array, algorithm: Algorithm = Algorithm.USUAL) -> Array:
         """What a benchmark took over the model at these sizes, it is taken to do at any placement."""
@@ -84,7 +84,7 @@ class Route:
             if source and link and (source is self.main or placed.per_host > 1):
                 whose = "a host's link, which its ranks share," if source is self.outer else "a rank"
                 if source.curve:
-                    said.append(f"{where}, transfers are priced from {source.name}.")
+                    said.append(f"{where}, transfers are priced from {source.name} ({_setup(source.curve)}).")
                     said += source.curve.caveats
                     said += [f"{source.name} does not time {OPS[op]}, which is taken to move bytes as fast."] * (
                         not _same_op(source.curve, op)
@@ -95,13 +95,18 @@ class Route:
         if (outer or inner or Link(0)).hop_ns is None:
             said.append(
                 f"Nothing measures the latency {'between hosts' if outer else 'within a host'}, so the step may lack "
-                "some. Only the top of its range allows for it, at 3 to 28 µs a hop."
+                "some. Only the top of its range allows for it, at NCCL's 3 to 28 µs a hop."
             )
         if outer:
             said.append("The network between hosts is not oversubscribed, however many there are.")
             if placed.per_host > 1 and not inner:
                 said.append("Nothing describes the links within a host. They are taken not to be the slower ones.")
         return said
+
+
+def _setup(curve: Curve) -> str:
+    device = f", {curve.device}" if curve.device else ""
+    return f"{plural(curve.ranks or 0, 'rank')} on {plural(curve.hosts or 0, 'host')}{device}"
 
 
 def _same_op(curve: Curve, op: int) -> bool:

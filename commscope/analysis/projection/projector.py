@@ -31,6 +31,7 @@ _MOST_UNEXPLAINED = 0.15  # of the step, between a pipeline's schedule and its r
 _MOST_LOADING = 0.05  # of the step; a pipeline's schedule has no place for a loader
 _NOTABLE_EXTRA = 0.05  # of a stage's pass
 _LEAST_ERROR = 0.03  # of the step: the profiler's own cost, and the difference between two runs
+_LEAST_TP_ERROR = 0.1  # the replay also sees too little of a host that begins to set the pace
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Projector:
         self._job, self._axes, self._step = joined.job, axes, step
         counted = step.basis.steps[joined.job.run.by_comm.step_index[joined.job.collectives.last]] > 0
         self._transfers = Transfers(joined, axes, counted, curves, network_gb_s)
-        self._variation = Variation(joined.job, axes, step.kind_of_step)
+        self.variation = Variation(joined.job, axes, step.kind_of_step)
         self._strict, self._lenient = (Replayer(joined, None, axes, step.basis, own) for own in (False, True))
         self.sources: set[str] = set()  # of the links that were used
 
@@ -72,16 +73,24 @@ class Projector:
     def stages(self) -> Stages:
         return Stages(self._job, self._axes, self._step.basis.steps)
 
+    @cached_property
+    def _cycle_ns(self) -> float:
+        """The first stage's mean step. A later stage's first step may lack its wait for the pipeline to drain."""
+        run, layout = self._job.run, self._axes.layout
+        is_first = layout.stage_of(run.by_rank_step.rank_index) == 0
+        ahead = run.tables.rank_steps.window_ns * (is_first * layout.size("pp") - 1)
+        return self._step.ns + max(self._step.basis.of_ranks(run.by_rank_step.step_index, ahead), 0)
+
     def project(self, old: Layout, new: Layout) -> Projection:
         reshapes = (old.size("pp"), old.micro_batches) != (new.size("pp"), new.micro_batches)
-        priced, stretched = self._transfers.at(new, with_sends=not reshapes), self._variation.at(new)
+        priced, stretched = self._transfers.at(new, with_sends=not reshapes), self.variation.at(new)
         factors, said = self._work_factors(old, new)
 
         def change(case: int, with_variation: bool = True) -> Change:
             made = self._strict.with_work(factors[case])
             self._strict.add_transfers(made, priced.ns[case] - self._transfers.ns, priced.alone)
             if with_variation:
-                self._strict.add_shares(made, self._variation.rows, stretched.work[case], stretched.idling[case])
+                self._strict.add_shares(made, self.variation.rows, stretched.work[case], stretched.idling[case])
             return made
 
         unchanged, *outcomes = self._strict.outcomes(
@@ -89,8 +98,11 @@ class Projector:
         )
         outcomes.insert(-1, self._lenient.outcomes([change(LOW)])[1])
         work, transfers, likely, low, high = (self._step.ns + outcome.longer_ns for outcome in outcomes)
+        if new.world_size >= old.world_size:  # where the rank with the least work holds the others up, as on a bad link
+            likely = max(likely, transfers)
         # The slowest rank's lateness is the others' waiting.
         exposed = self._step.exposed_ns + self._strict.exposed_ns(outcomes[1]) - self._strict.exposed_ns(unchanged)
+        high += self._cycle_ns - self._step.ns
         steps = _Steps(work, transfers, likely, low, high, exposed + likely - transfers)
         if reshapes:
             steps = self._reshaped(steps, unchanged, outcomes, new, priced, said)
@@ -126,7 +138,7 @@ class Projector:
         def estimates(outcome: Outcome, hop_ns: Array, with_range: bool = False) -> list[float]:
             """What the schedule leaves unexplained is likely a cost of each pass, but may be one of each step."""
             old = self.stages.pipeline(outcome.starts, outcome.ends, old_hops)
-            rest, likely = step.ns + outcome.longer_ns - old.step_ns(), old.resized(hop_ns, count)
+            rest, likely = self._cycle_ns + outcome.longer_ns - old.step_ns(), old.resized(hop_ns, count)
             others = [
                 old.resized(hop_ns, count, fixed_share=_UNDIVIDED_BY_PP),
                 old.resized(hop_ns, count, ends_divide=True),
@@ -159,19 +171,20 @@ class Projector:
         if self._strict.cuts_steps:
             refuse("its steps are too long to replay in one piece")
         recorded = self.stages.pipeline(unchanged.starts, unchanged.ends, hop_ns)
-        if abs((played := recorded.step_ns()) - step.ns) > _MOST_UNEXPLAINED * step.ns:
+        if abs((played := recorded.step_ns()) - self._cycle_ns) > _MOST_UNEXPLAINED * step.ns:
             refuse(
                 f"{recorded.schedule} with its stages' times makes a step of {duration(played)}, but it took "
-                f"{duration(step.ns)}, so something else sets its pace"
+                f"{duration(self._cycle_ns)}, so something else sets its pace"
             )
         return recorded
 
     def _record(
         self, old: Layout, new: Layout, steps: _Steps, priced: Priced, stretched: Stretched, said: list[str]
     ) -> Projection:
-        likely, error = max(steps.likely_ns, 1), max(self._step.error, _LEAST_ERROR)
-        low = max(min(steps.low_ns, steps.high_ns, likely) - error * likely, 1)
-        high = max(steps.low_ns, steps.high_ns, likely) + error * likely
+        error = max(self._step.error, _LEAST_ERROR if old.size("tp") == new.size("tp") else _LEAST_TP_ERROR)
+        likely = max(steps.likely_ns, 1)
+        low = max(min(steps.low_ns, steps.high_ns, likely) / (1 + error), 1)
+        high = max(steps.low_ns, steps.high_ns, likely) * (1 + error)
         ideal = self._step.ns * (new.batches / new.world_size) / (old.batches / old.world_size)
         grown = max(priced.growth, key=priced.growth.__getitem__, default=None)
         most = f", the {grown} most of all" if grown and priced.growth[grown] > 0 else ""
@@ -194,7 +207,7 @@ class Projector:
                 "reduction by the end of its step. A longer one does not slow the compute beside it."
             )
         return Projection(
-            **step_fields(new, likely, steps.exposed_ns),
+            **step_fields(self._axes, new, likely, steps.exposed_ns),
             low_ns=round(low),
             high_ns=round(high),
             efficiency=ideal / likely,
@@ -205,12 +218,13 @@ class Projector:
         )
 
 
-def step_fields(layout: Layout, step_ns: float, exposed_ns: float) -> dict[str, Any]:
+def step_fields(axes: Axes, layout: Layout, step_ns: float, exposed_ns: float) -> dict[str, Any]:
     """Those of StepAt."""
     exposed_ns = min(max(exposed_ns, 0), step_ns) * (layout.world_size > 1)
     return {
         "world_size": layout.world_size,
-        **{axis: layout.size(axis) for axis in ("dp", "tp", "pp", "ep")},
+        **{axis: layout.size(axis) for axis in ("dp", "tp", "pp")},
+        "ep": layout.size("dp" if axes.ep_is_dp else "ep"),
         "micro_batches": layout.micro_batches,
         "ranks_per_host": layout.ranks_per_host,
         "step_ns": round(step_ns),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import PurePath
 
 import msgspec
@@ -17,10 +18,16 @@ from commscope.analysis.projection import conclusions
 from commscope.analysis.projection.axes import read_axes
 from commscope.analysis.projection.links import NETWORK, is_usable
 from commscope.analysis.projection.projector import MeanStep, Projector, step_fields
-from commscope.analysis.projection.targets import check_axes, layout_assumptions, target_layout, with_hosts
+from commscope.analysis.projection.targets import (
+    check_axes,
+    layout_assumptions,
+    layout_doubts,
+    target_layout,
+    with_hosts,
+)
 from commscope.analysis.whole_run import WholeRun
 from commscope.base.errors import CommscopeError
-from commscope.columnar.groupby import NONE, Array
+from commscope.columnar.groupby import NONE
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.model.reference import Curve
@@ -42,24 +49,17 @@ class _Projected:
 
 
 def project_run(whole: WholeRun, document: Document, targets: Targets, curves: Sequence[Curve]) -> Projections:
-    """A run that was joined in slices is replayed in the one that has most of its steps."""
     _check_run(whole, document)
     lead, weights = document.lead, phase_weights(document.steps, document.lead.phase)
-    slices = [{at: weights[at] for at in steps.tolist() if at in weights} for steps in whole.each(_steps_here)]
-    number = max(range(len(slices)), key=lambda at: sum(slices[at].values()))
-    own = {at: weight / sum(slices[number].values()) for at, weight in slices[number].items()}
     kinds = np.full(len(document.steps) + 1, NONE)
-    kinds[list(own)] = [document.steps[at].kind or 0 for at in own]
+    kinds[list(weights)] = [document.steps[at].kind or 0 for at in weights]
     assert lead.duration_ns
-    basis, error = Basis.each_step(whole.run).mean_step(own), _error(document, weights) / lead.duration_ns
+    basis, error = Basis.each_step(whole.run).mean_step(weights), _error(document, weights) / lead.duration_ns
     step = MeanStep(lead.duration_ns, lead.exposed_comm_ns or 0, lead.idle_ns or 0, error, basis, kinds)
-    projected = whole.each(partial(_project_slice, number, step, targets, curves))[number]
-    assert projected
+    (projected,) = whole.each(partial(_project, step, targets, curves))
 
     if len(weights) == 1:
         projected.warnings.append(f"One step cannot show how steps vary. The range allows {_ONE_STEP_ERROR:.0%}.")
-    if len(own) < len(weights):
-        projected.warnings.append(f"To save memory, only {len(own)} of the {len(weights)} steps were replayed.")
     notes: list[Note] = [noted(NoteCode.PROJECTION, message) for message in projected.warnings]
     rows, limit = conclusions.with_places(projected.rows), conclusions.limit(projected.rows)
     return Projections(
@@ -89,6 +89,9 @@ def _check_run(whole: WholeRun, document: Document) -> None:
         why = "none of its collectives was matched across ranks; `commscope analyze` says why"
     elif not document.lead.duration_ns or all(step.step is None for step in document.steps):
         why = "it has no steps; give --step-marker"
+    elif (slices := len(whole.each(attrgetter("number")))) > 1:
+        fitting = plural(max(len(document.steps) // slices, 1), "step")
+        why = f"it is too large to replay in one piece; give --steps with at most {fitting}"
     else:
         return
     raise CommscopeError(f"this run cannot be projected: {why}")
@@ -104,15 +107,7 @@ def _error(document: Document, weights: Weights) -> float:
     return float(_STANDARD_ERRORS * np.sqrt(off @ off / freedom / len(ns)))
 
 
-def _steps_here(joined: JoinedSlice) -> Array:
-    return joined.job.run.steps_here
-
-
-def _project_slice(
-    number: int, step: MeanStep, targets: Targets, curves: Sequence[Curve], joined: JoinedSlice
-) -> _Projected | None:
-    if joined.number != number:
-        return None
+def _project(step: MeanStep, targets: Targets, curves: Sequence[Curve], joined: JoinedSlice) -> _Projected:
     axes = with_hosts(read_axes(joined, targets.counts), targets)
     check_axes(axes, targets)
     projector, old = Projector(joined, axes, step, curves, targets.network_gb_s), axes.layout
@@ -122,18 +117,20 @@ def _project_slice(
         with suppress(*[CommscopeError] * (not is_needed)):
             old = replace(old, micro_batches=projector.stages.micro_batches)
 
-    rows, impossible = [], []
+    rows, impossible, doubts = [], [], []
     for counts in targets.combinations():
         if isinstance(new := target_layout(axes, old, counts, targets.ranks_per_host), str):
             impossible.append(f"{' '.join(f'{flag_of(name)} {count}' for name, count in counts.items())}: {new}")
         else:
             row = projector.project(old, new)
-            said = [*row.assumptions, *layout_assumptions(axes, old, new)]
+            doubts += (own := [*layout_doubts(axes, old, new), *projector.variation.doubts(new)])
+            said = [*own, *row.assumptions, *layout_assumptions(axes, old, new)]
             rows.append(msgspec.structs.replace(row, assumptions=said))
     if not rows:
         raise CommscopeError(impossible[0])
-    warnings = [*(f"Left out {why}." for why in impossible), *_unused(projector.sources, targets, curves)]
-    return _Projected(StepAt(**step_fields(old, step.ns, step.exposed_ns)), rows, warnings)
+    warnings = [*dict.fromkeys(doubts), *(f"Left out {why}." for why in impossible)]
+    warnings += _unused(projector.sources, targets, curves)
+    return _Projected(StepAt(**step_fields(axes, old, step.ns, step.exposed_ns)), rows, warnings)
 
 
 def _unused(used: set[str], targets: Targets, curves: Sequence[Curve]) -> list[str]:

@@ -16,6 +16,8 @@ from commscope.columnar.intervals import Axis
 from commscope.model.vocabulary import RECV, SEND
 
 _FORWARD_SHARES = (0.1, 0.9)  # outside these, a send was not where its pass ended
+_LEAST_FIRST_PASS = 0.7  # of the mean; with two chunks on each stage, the first is only a forward pass and takes half
+_INTERLEAVED = "its last stage feeds its first, as in an interleaved schedule; only 1F1B and GPipe are modelled"
 
 
 def refuse(why: str) -> NoReturn:
@@ -28,7 +30,7 @@ class Stages:
         run, layout, count = job.run, axes.layout, len(job.run.tables.rank_steps)
         self._job, self._count, self._stages = job, count, layout.size("pp")
         self._weight = weights[run.by_rank_step.step_index]
-        self._stage = run.by_rank_step.rank_index // layout.stride("pp") % self._stages
+        self._stage = layout.stage_of(run.by_rank_step.rank_index)
         self._works = ~run.tables.nodes.is_comm
         self._works[run.tables.places.node] = axes.along("dp", "tp", "ep", "cp", "edp")[job.waits.collective]
 
@@ -40,12 +42,22 @@ class Stages:
             refuse("some of its sends were not matched with their receives")
         peer = sum_by(collective, rank, len(job.collectives))[collective] - rank
         if np.any(np.abs(peer - rank) != layout.stride("pp")):
-            refuse("its last stage sends to its first, as in an interleaved schedule; only 1F1B and GPipe are modelled")
+            refuse(_INTERLEAVED)
         is_forward, node = (peer > rank) == (op == SEND), run.tables.places.node[rows]
         self._sends, self._takes, self._back_sends, self._back_takes = (
             node[(op == own) & (is_forward == forward)] for forward in (True, False) for own in (SEND, RECV)
         )
         self.micro_batches, self.schedule = self._read_schedule()
+        if (self._stages, self.schedule) == (2, "1F1B"):
+            self._check_not_interleaved()
+
+    def _check_not_interleaved(self) -> None:
+        """On two stages, its sends come in the same order as those of 1F1B."""
+        nodes = self._job.run.tables.nodes
+        starts, ends = nodes.start_ns, nodes.start_ns + nodes.duration_ns
+        first = self._mean(self._fold(min_by, self._back_sends, starts), self._fold(min_by, self._takes, ends))[1]
+        if first < _LEAST_FIRST_PASS * self.pipeline(starts, ends, np.zeros(1)).pass_ns[1]:
+            refuse(_INTERLEAVED)
 
     def _read_schedule(self) -> tuple[int, Schedule]:
         nodes, senders = self._job.run.tables.nodes, (self._weight > 0) & (self._stage < self._stages - 1)

@@ -60,17 +60,21 @@ def target_layout(axes: Axes, old: Layout, counts: dict[str, int], ranks_per_hos
     return new
 
 
+def layout_doubts(axes: Axes, old: Layout, new: Layout) -> list[str]:
+    """Assumptions that the range does not allow for, and that may make a projection quite wrong."""
+    unseen = (
+        "No two recorded ranks hold the same experts, so the reduction of the experts' gradients was not seen. It is "
+        "left out, of the range too: with more replicas than ep, the step is longer by what is exposed of it."
+    )
+    return [*axes.doubts, *[unseen] * (new.size("edp") > 1 == old.size("edp"))]
+
+
 def layout_assumptions(axes: Axes, old: Layout, new: Layout) -> list[str]:
     said = list(axes.guesses)
     if old.size("dp") != new.size("dp") or old.size("ep") != new.size("ep"):
         said.append("Each rank keeps its batch, and its host and data loader keep their pace.")
     if old.size("ep") != new.size("ep") or (axes.ep_is_dp and old.size("dp") != new.size("dp")):
-        said.append("The all-to-alls span the larger or smaller group, and each rank sends as many bytes in all.")
-    if new.inner_ep and new.size("edp") > 1 == old.size("edp"):
-        said.append(
-            "No two recorded ranks hold the same experts, so the reduction of the experts' gradients was not seen. "
-            "It is left out, of the range too, and the real step is longer by what is exposed of it."
-        )
+        said.append("The all-to-alls span the new group, and each rank's buffer keeps its size.")
     if new.world_size > new.host_ranks and len(new.grid) > 1 and new.grid != old.grid:
         said.append(f"Consecutive ranks fill a host, and are numbered in the recorded order: {', '.join(new.grid)}.")
     return [*said, "Memory is not modelled: a layout may not fit."]

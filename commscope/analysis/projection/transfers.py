@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
+from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.projection.axes import Axes, in_forward_pass
 from commscope.analysis.projection.collective_model import Algorithm, Load
 from commscope.analysis.projection.layout import AXIS_WORDS, Layout, Placement
-from commscope.analysis.projection.links import RECORDING, Fabric, Measured
+from commscope.analysis.projection.links import RECORDING, Fabric, Measured, Route
 from commscope.base.errors import CommscopeError
-from commscope.columnar.groupby import Array, first_by, group_ids, sum_by
+from commscope.columnar.groupby import NONE, Array, first_by, group_ids, min_by, sum_by
+from commscope.columnar.intervals import Axis
 from commscope.model.reference import Curve
 from commscope.model.vocabulary import ALL_GATHER, ALL_REDUCE, BARRIER, OPS, REDUCE_SCATTER
 from commscope.result.units import percent
@@ -23,7 +26,9 @@ LOW, LIKELY, HIGH = range(3)
 
 _MOST_UNKNOWN = 0.05  # of the transfer time may stay as recorded because it cannot be priced
 _CHANGE_ERROR = 0.15  # of the change to a transfer on a link that the recording used
-_LINK_ERROR = (0.85, 1.35)  # times a transfer on another link; a job seldom beats a benchmark or a card's stated rate
+# Times a transfer on another link. A job seldom beats a benchmark or a card's stated rate. On devices, the top is what
+# the worst operation needs in benchmarks/collective_model_accuracy.py.
+_LEAST_ON_NEW_LINK, _MOST_ON_CPU, _MOST_ON_DEVICES = 0.85, 1.35, 1.7
 _SHARDING_MARKS = frozenset({"fsdp1", "fsdp2", "deepspeed"})
 
 
@@ -57,7 +62,7 @@ class Transfers:
         job, last = joined.job, joined.job.collectives.last
         self._job, self._axes, self._layout, self._counted = job, axes, axes.layout, counted
         self.on_cpu, op = bool(job.run.by_comm.on_cpu.any()), job.run.tables.comms.op[last]
-        mean = sum_by(job.waits.collective, job.links.fair_ns.astype(float), len(last)) / job.collectives.members
+        mean = sum_by(job.waits.collective, _link_ns(job), len(last)) / job.collectives.members
         self.ns: Array = np.where(job.is_pair[last], job.collectives.transfer_ns, mean)
         self._bytes = np.where(op == BARRIER, 0, job.collectives.bytes).astype(float)
         rows, forward = np.flatnonzero(axes.axis.codes >= 0), in_forward_pass(joined) & (op == ALL_GATHER)
@@ -85,7 +90,8 @@ class Transfers:
         priced, job = Priced(np.tile(self.ns, (3, 1)), np.zeros(len(self.ns), bool)), self._job
         moves = (target.grid, target.host_ranks) != (self._layout.grid, self._layout.host_ranks)
         stray = (self._axes.axis.codes < 0) & ~job.is_alone[job.collectives.last] & moves
-        partial, unsized, fused = np.zeros((3, len(self.ns)), bool)
+        partial, stray = stray & ~job.collectives.complete, stray & job.collectives.complete
+        unsized, fused = np.zeros((2, len(self.ns)), bool)
         for calls in self._calls:
             if calls.axis == "pp" and not with_sends:
                 continue
@@ -99,8 +105,8 @@ class Transfers:
             grown = (priced.ns[LIKELY] - self.ns)[rows] @ self._counted[rows]
             priced.growth[f"{AXIS_WORDS[calls.axis]} {OPS[calls.op]}"] += round(grown)
         for rows, what, remedy in (
-            (stray, "on no known axis", "name the groups dp, tp, pp and ep, and record every rank"),
-            (partial, "that were not matched across all their ranks", "record every rank over the same steps"),
+            (partial, "that were not matched across all their ranks", "`commscope analyze` says why"),
+            (stray, "on no known axis", "name the groups dp, tp, pp and ep"),
             (unsized, "of unknown size", "record the sizes, as PyTorch's profiler does with record_shapes=True"),
             (fused, "fused with compute", "record the job with that fusion off"),
         ):
@@ -162,25 +168,51 @@ class Transfers:
             how = "grows with its group" if factors[0] == target.size(calls.axis) / old.size else "keeps its total size"
             priced.assumptions.append(f"An all-gather outside sharded training {how}; the range allows the opposite.")
 
-        is_anchored, estimates = route.main.name == RECORDING and new.crosses == old.crosses, []
-        for factor in factors:
-            for algorithm in Algorithm:
-                after = route.time_ns(op, new, sizes * factor, algorithm)
-                if not (is_anchored and recorded):
-                    estimates.append([after])
-                    continue
-                # What a transfer took over the model may stay as it is, or grow with the rest.
-                before = recorded.time_ns(op, old, sizes, algorithm)
-                ratio = np.where(before > 0, after / np.maximum(before, 1e-9), self._hop_ratio(op, old, new))
-                estimates.append([np.maximum(took + after - before, np.minimum(took, after)), took * ratio])
-        likely, every = np.mean(estimates[0], axis=0), np.concatenate(estimates)
-        if is_anchored:
-            margin = _CHANGE_ERROR * np.abs(likely - took)
-            low, high = np.maximum(every.min(axis=0) - margin, 0), every.max(axis=0) + margin
+        scaled = [sizes * factor for factor in factors]
+        if recorded and route.main.name == RECORDING and new.crosses == old.crosses:
+            times = _on_same_link(recorded, route, Measured(op, old, sizes, took), new, scaled)
         else:
-            low, high = every.min(axis=0) * _LINK_ERROR[0], every.max(axis=0) * _LINK_ERROR[1]
-        return np.where(sizes < 0, np.nan, np.stack([low, likely, high]))
+            times = _on_new_link(route, op, new, scaled)
+            if new.crosses and not old.crosses and new.size >= old.size:  # what held it up on one host still does
+                times[LIKELY:] = np.maximum(times[LIKELY:], took * factors[0])
+                times[LOW] = np.maximum(times[LOW], took * min(factors) * (new.per_host >= old.per_host))
+        return np.where(sizes < 0, np.nan, times)
 
-    def _hop_ratio(self, op: int, old: Placement, new: Placement) -> float:
-        before, after = (Load.of(op, placed, self.on_cpu) for placed in (old, new))
-        return (after.inner_hops + after.outer_hops) / (before.inner_hops + before.outer_hops)
+
+def _link_ns(job: MatchedJob) -> Array:
+    """By communication event. Those that ran at once share, by size, the time from their first start to their last end.
+
+    The queue of `job.links` adds up to less than that where a collective's members end apart, as gloo's may.
+    """
+    comms, ns = job.run.tables.comms, job.links.fair_ns.astype(float)
+    rows = np.flatnonzero(job.links.is_shared)
+    link, links = group_ids(comms.timeline[rows], np.where(job.run.by_comm.on_cpu, NONE, job.matching.group)[rows])
+    starts, ends = (comms.start_ns + job.waits.wait_ns)[rows], comms.end_ns[rows]
+    axis = Axis.of(link, starts, ends, links)
+    busy = axis.cover(link, starts, ends)
+    run, sizes = np.searchsorted(busy.ends, axis.place(link, ends)).clip(max=len(busy.ends) - 1), comms.bytes[rows]
+    total, least = sum_by(run, sizes, len(busy.ends)), min_by(run, sizes, len(busy.ends))
+    ns[rows] = np.where(least[run] > 0, ((busy.ends - busy.starts) / np.maximum(total, 1))[run] * sizes, ns[rows])
+    return ns
+
+
+def _on_new_link(route: Route, op: int, placed: Placement, sizes: Sequence[Array]) -> Array:
+    """(LOW to HIGH, transfers). `sizes` are those that they may have, the likely ones first."""
+    every = np.array([route.time_ns(op, placed, own, algorithm) for own in sizes for algorithm in Algorithm])
+    most = _MOST_ON_CPU if route.on_cpu else _MOST_ON_DEVICES
+    return np.stack([every.min(axis=0) * _LEAST_ON_NEW_LINK, every[0], every.max(axis=0) * most])
+
+
+def _on_same_link(recorded: Route, route: Route, was: Measured, placed: Placement, sizes: Sequence[Array]) -> Array:
+    """What a transfer took over the model may stay as it is, or grow with the rest. It is likely between the two."""
+    loads = [Load.of(was.op, own, route.on_cpu) for own in (was.placed, placed)]
+    hops_before, hops_after = (load.inner_hops + load.outer_hops for load in loads)
+    every = []
+    for own, algorithm in product(sizes, Algorithm):
+        before = recorded.time_ns(was.op, was.placed, was.bytes, algorithm)
+        after = route.time_ns(was.op, placed, own, algorithm)
+        ratio = np.divide(after, before, out=np.full(len(own), hops_after / hops_before), where=before > 0)
+        every += [np.maximum(was.ns + after - before, np.minimum(was.ns, after)), was.ns * ratio]
+    likely = (every[0] + every[1]) / 2
+    margin = _CHANGE_ERROR * np.abs(likely - was.ns)
+    return np.stack([np.maximum(np.min(every, axis=0) - margin, 0), likely, np.max(every, axis=0) + margin])

@@ -33,6 +33,7 @@ from commscope.result.units import percent, plural, rank_list
 _MAD_TO_SIGMA = 1.4826
 _FAULTY = (3.5, 0.02)  # a rank's median step is over its peers' by so many sigmas, and by this share
 _STALLED = (5, 0.1)  # likewise for one step of one rank
+_LEAST_STEPS = 3  # to tell a faulty rank, or a stall, from the usual variation
 _SPREAD_ERROR = 1.5  # over the root of the degrees of freedom: twice the standard error of a mean absolute deviation
 _EULER = 0.5772156649
 
@@ -108,7 +109,7 @@ class Variation:
 
         rank_step = own.rank_step[first]
         rank, step = by_step.rank_index[rank_step], by_step.step_index[rank_step]
-        stage = rank // axes.layout.stride("pp") % axes.layout.size("pp")
+        stage = axes.layout.stage_of(rank)
         role = group_ids(stage, by_step.program[rank_step].astype(np.int64) >> 32, kind_of_step[step])[0]
         self._peers, self._team = group_ids(role, step, position[first])[0], _teams(job, axes)[rank]
         self._turn, turns = group_ids(rank_step)
@@ -143,15 +144,18 @@ class Variation:
         idling = np.maximum(added * self._idle_part / np.maximum(self._whole_idle, 1), -1)
         return Stretched(work[:, self._block], idling[:, self._block], self._assumptions(samples, target))
 
+    def doubts(self, target: Layout) -> list[str]:
+        recorded = _team_count(self._layout)
+        said = (
+            "How much replicas differ is unknown: that needs two with no faulty rank, which share no tensor- or "
+            "expert-parallel group. Waiting for the slowest replica is left out, of the range too."
+        )
+        return [said] * (recorded - self._lost_teams < 2 and _team_count(target) > recorded)
+
     def _assumptions(self, samples: Array, target: Layout) -> list[str]:
         old, said = self._layout, []
         if (old.lockstep, _team_count(old)) == (target.lockstep, _team_count(target)):
             return []
-        if _team_count(old) - self._lost_teams < 2 and _team_count(target) > _team_count(old):
-            said.append(
-                "How much replicas differ is unknown, since fewer than two sound ones that run apart were recorded. "
-                "Waiting for the slowest of them is left out, of the range too."
-            )
         if samples.any():
             compared = count_by(self._turn_peers[~(self._faulty | self._stalled)], 1)
             spread = math.sqrt(samples @ samples / np.maximum(compared - 1, 0).sum()) / self._total.mean()
@@ -203,6 +207,7 @@ def _set_apart(total: Array, role: Array, rank: Array, peers: Array) -> tuple[Ar
     sigma = _MAD_TO_SIGMA * median_by(role, np.abs(total - usual), roles)[role]
     excess = total - median_by(peers, total, int(peers.max(initial=-1)) + 1)[peers]
     over, far_over = (excess > np.maximum(sigmas * sigma, share * usual) for sigmas, share in (_FAULTY, _STALLED))
-    faulty = (2 * sum_by(rank, over, ranks) > count_by(rank, ranks))[rank]
-    stalled = far_over & ~faulty
+    steps = count_by(rank, ranks)[rank]
+    faulty = (2 * sum_by(rank, over, ranks)[rank] > steps) & (steps >= _LEAST_STEPS)
+    stalled = far_over & ~faulty & (steps >= _LEAST_STEPS)
     return faulty, stalled & (stalled.sum() == 1)
