@@ -3,16 +3,14 @@
 Each job is recorded, the first advice is applied, and both versions are timed without the profiler. It needs root.
 """
 
-import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.hosts import DEVICE, Host, hosts
+from benchmarks.hosts import Host, hosts, run_ranks
 from commscope.options.request import Request
 from commscope.pipeline.analyze import analyze_paths
 from commscope.result.schema import Advice
@@ -33,19 +31,7 @@ def run(
     command = [sys.executable, "-m", "benchmarks.advised_jobs", job, str(TIMED_STEPS), *settings]
     record = [sys.executable, "-m", "commscope", "record", "--steps", str(steps), "--out"]
     commands = [[*record, str(record_in / host.name), "--", *command] if record_in else command for host in on]
-    world = {"MASTER_ADDR": on[0].address, "MASTER_PORT": "29500", "WORLD_SIZE": str(len(on))}
-    shared = os.environ | world | {"GLOO_SOCKET_IFNAME": DEVICE}
-    ranks = [
-        subprocess.Popen(
-            host.command(own),
-            env=shared | {"RANK": str(rank)},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        for rank, (host, own) in enumerate(zip(on, commands, strict=True))
-    ]
-    printed = "".join(rank.communicate()[0] for rank in ranks)
+    printed = run_ranks(on, commands)
     if not (step := re.search(r"^step (\S+)", printed, re.MULTILINE)):
         raise SystemExit(f"{job} failed:\n{printed}")
     return float(step[1])

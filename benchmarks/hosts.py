@@ -47,3 +47,20 @@ def hosts(count: int, mbit_s: int) -> Iterator[list[Host]]:
             no_restart = "echo 0 >/proc/sys/net/ipv4/tcp_slow_start_after_idle"
             subprocess.run(["ip", "netns", "exec", host.namespace, "sh", "-c", no_restart], check=True)
         yield made
+
+
+def run_ranks(on: Sequence[Host], commands: Sequence[Sequence[str]]) -> str:
+    """One rank of a gloo job for each host, which may be listed several times. Gives all that they printed."""
+    world = {"MASTER_ADDR": on[0].address, "MASTER_PORT": "29500", "WORLD_SIZE": str(len(on))}
+    shared = os.environ | world | {"GLOO_SOCKET_IFNAME": DEVICE}
+    ranks = [
+        subprocess.Popen(
+            host.command(own),
+            env=shared | {"RANK": str(rank)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for rank, (host, own) in enumerate(zip(on, commands, strict=True))
+    ]
+    return "".join(rank.communicate()[0] for rank in ranks)
