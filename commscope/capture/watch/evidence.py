@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import linecache
+import os
 import re
 import socket
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from time import monotonic_ns, time_ns
 from typing import Any
 
+from commscope.base.redaction import redact
 from commscope.base.safe_write import write_text
 from commscope.capture import environment, output_folder
 from commscope.capture.watch import flight_recorder, stacks
@@ -35,6 +37,12 @@ def write_evidence(folder: str | Path, state: dict[str, Any], dump: dict[str, An
 
 def about(place: environment.Place) -> dict[str, Any]:
     return {"rank": place.rank, "world_size": place.world_size, "host": socket.gethostname()}
+
+
+def _error_text(error: BaseException) -> str:
+    """A secret is told by what surrounds it, so the text is cut to its length only afterwards."""
+    text = redact(f"{type(error).__name__}: {error}"[: 10 * _LONGEST_ERROR], os.environ)
+    return " ".join(text.split())[:_LONGEST_ERROR]
 
 
 def _comes_from_a_peer(error: BaseException | None) -> bool:
@@ -68,6 +76,9 @@ class Evidence:
     @property
     def quiet_ns(self) -> int:
         return monotonic_ns() - max(self.quiet_since_ns, self._pace.began_ns)
+
+    def note_groups(self) -> None:
+        self._groups = self._groups | flight_recorder.groups()
 
     def stalled(self) -> None:
         self._write("stalled")
@@ -121,8 +132,8 @@ class Evidence:
         progress = flight_recorder.progress()
         if self._stall and self._stall[0] == progress:
             return self._stall[1]
-        self._groups |= flight_recorder.groups()
-        dump = flight_recorder.dump(self._groups)
+        self.note_groups()
+        dump = flight_recorder.dump(self._groups, in_trouble=event != "exited")
         self._stall = (progress, dump) if event == "stalled" else None
         return dump
 
@@ -137,8 +148,9 @@ class Evidence:
             "quiet_ns": self.quiet_ns,
             "usual_step_ns": self._pace.usual_ns,
             "limit_ns": self._pace.limit_ns,
-            "error": error and " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_ERROR],
+            "error": None if error is None else _error_text(error),
             "call": _communicating_call(stack),
+            "has_unlisted_work": event != "exited" and flight_recorder.has_unlisted_work(),
             **stacks.describe(stack),
             "threads": [
                 {"name": names.get(ident), "stack": stacks.describe(stacks.stack_of(top))["stack"]}
