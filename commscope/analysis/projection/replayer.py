@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -11,9 +11,10 @@ import numpy as np
 from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.projection.axes import Axes
 from commscope.analysis.reduce.tables import WaitKind
-from commscope.analysis.whatif.changes import Changes
+from commscope.analysis.whatif.changes import Changes, Recipe
 from commscope.analysis.whatif.graph import Edges, ReplayGraph, replay_graph
-from commscope.analysis.whatif.replay import Change, Replay, SavedByStep
+from commscope.analysis.whatif.replay import Change, Replay
+from commscope.analysis.whatif.savings import Savings
 from commscope.columnar.groupby import Array, argmin_by, gather, group_ids, last_at_or_before, max_by, ordinals
 from commscope.columnar.intervals import Axis
 from commscope.model.vocabulary import ALL_REDUCE, REDUCE_SCATTER
@@ -26,6 +27,10 @@ class Outcome:
     longer_ns: float  # the mean step, over the replay with no change
     starts: Array  # by node
     ends: Array
+
+
+def _given(change: Change, _: Changes) -> Change:
+    return change
 
 
 @dataclass(frozen=True)
@@ -106,13 +111,13 @@ class Replayer(Changes):
         """With no change, and then with each of these."""
         run, nodes, every = self.job.run, self.job.run.tables.nodes, [self.unchanged(), *changes]
         has_loader = bool(np.any(run.tables.host_waits.kind == WaitKind.LOADER))
-        replayed = self.replay.savings([partial(every.__getitem__, at) for at in range(len(every))], has_loader)
-        by_step = SavedByStep.concat([replayed.by_step, replayed.leads.lost()])
-        saved = self.basis.exposure[by_step.step_index] @ by_step.ns
+        recipes: dict[Hashable, Recipe] = {at: Recipe(partial(_given, own)) for at, own in enumerate(changes)}
+        savings = Savings.of(run, recipes, self.replayed([*recipes.values()], has_loader), in_lockstep=True)
+        longer = [0, *(-float(self.basis.exposure @ own) for own in savings.by_change.values())]
         starts, ends = (np.rint(own[: len(nodes)].T).astype(np.int64) for own in self.replay.moved(every))
         return [
-            Outcome(float(saved[0]) - own, nodes.start_ns + start, nodes.start_ns + nodes.duration_ns + end)
-            for own, start, end in zip(saved.tolist(), starts, ends, strict=True)
+            Outcome(own, nodes.start_ns + start, nodes.start_ns + nodes.duration_ns + end)
+            for own, start, end in zip(longer, starts, ends, strict=True)
         ]
 
     @property

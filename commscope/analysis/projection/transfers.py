@@ -61,7 +61,7 @@ class Transfers:
         """`counted` says which collectives are in the steps that are projected."""
         job, last = joined.job, joined.job.collectives.last
         self._job, self._axes, self._layout, self._counted = job, axes, axes.layout, counted
-        self.on_cpu, op = bool(job.run.by_comm.on_cpu.any()), job.run.tables.comms.op[last]
+        self.on_cpu, op = job.run.on_cpu, job.run.tables.comms.op[last]
         mean = sum_by(job.waits.collective, _link_ns(job), len(last)) / job.collectives.members
         self.ns: Array = np.where(job.is_pair[last], job.collectives.transfer_ns, mean)
         self._bytes = np.where(op == BARRIER, 0, job.collectives.bytes).astype(float)
