@@ -72,7 +72,8 @@ class Layout:
         return math.prod(list(self.grid.values())[:inner])
 
     def stage_of(self, rank: Array) -> Array:
-        return rank // self.stride("pp") % self.size("pp")
+        stage: Array = rank // self.stride("pp") % self.size("pp")
+        return stage
 
     def changed(self, counts: Mapping[str, int]) -> Layout:
         return replace(
