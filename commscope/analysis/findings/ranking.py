@@ -9,8 +9,9 @@ from commscope.analysis.findings.idling import idle_claims
 from commscope.analysis.findings.stakes import Stakes, Views
 from commscope.analysis.findings.verdict import verdict
 from commscope.model.codes import FindingCode
+from commscope.result.advice_phrases import advice_phrase
 from commscope.result.phase_names import SERVING
-from commscope.result.phrases import NOTHING_TO_CHANGE, advice_phrase
+from commscope.result.phrases import NOTHING_TO_CHANGE
 from commscope.result.schema import Document, Finding, FindingEvidence, Hang
 
 _BESIDE_A_HANG = (FindingCode.STRAGGLER, FindingCode.SLOW_LINK)
