@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from msgspec import structs
 
@@ -15,7 +16,7 @@ from commscope.model.notes import Note, noted
 from commscope.model.reference import Curve
 from commscope.options.request import PathLike, Progress, Request
 from commscope.options.targets import Targets
-from commscope.pipeline.analyze import with_analysis
+from commscope.pipeline.analyze import joined_run
 from commscope.pipeline.references import read_references, split_reference
 from commscope.result.projection import Projections
 
@@ -29,13 +30,8 @@ def project_paths(
 ) -> Projections:
     """The request's references describe links. `outputs` must not be among the inputs."""
     curves, notes = _read_benchmarks(request.reference, outputs)
-    result = with_analysis(
-        paths,
-        replace(request, reference=()),
-        progress,
-        outputs,
-        lambda joined, analysis: project_run(joined.whole, analysis.document, targets, curves),
-    )
+    with joined_run(paths, replace(request, reference=()), progress, outputs) as run:
+        result = project_run(run.whole, run.analysis().document, targets, curves)
     return structs.replace(result, notes=[*notes, *result.notes])
 
 
@@ -44,16 +40,16 @@ def _read_benchmarks(given: Sequence[PathLike], outputs: Sequence[str | None]) -
     curves, skipped = [], []
     for reference in given:
         path, stated = split_reference(reference)
-        files = sorted(own for own in path.rglob("*") if own.is_file()) if path.is_dir() else [path]
+        files = sorted(str(own) for own in Path(path).rglob("*") if own.is_file()) if Path(path).is_dir() else [path]
         check_outputs(outputs, files)
         found = []
         for file in files:
             try:
-                found += read_references([",".join([str(file), *(f"{key}={value}" for key, value in stated.items())])])
+                found += read_references([",".join([file, *(f"{key}={value}" for key, value in stated.items())])])
             except InputError:
                 if file == path:
                     raise
-                skipped.append(file.name)
+                skipped.append(Path(file).name)
         if not found:
             raise CommscopeError(f"--reference: {path} holds no output of nccl-tests, rccl-tests or hccl_test")
         curves += found
