@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from commscope.api.comparison import Comparison, compare
     from commscope.api.inputs import Tables
     from commscope.api.judging import Gate, Trend, gate, trend
+    from commscope.api.projecting import Projections, project
     from commscope.api.questions import Explanation, explain, query
     from commscope.base.errors import CommscopeError
     from commscope.capture import Profile, profile
@@ -23,6 +24,7 @@ __all__ = [
     "Explanation",
     "Gate",
     "Profile",
+    "Projections",
     "Result",
     "Tables",
     "Trend",
@@ -33,6 +35,7 @@ __all__ = [
     "load",
     "open_result",
     "profile",
+    "project",
     "query",
     "trend",
 ]
@@ -41,6 +44,7 @@ _HOMES = {
     "api.analysis": ("Result", "analyze", "load", "open_result"),
     "api.inputs": ("Tables",),
     "api.judging": ("Gate", "Trend", "gate", "trend"),
+    "api.projecting": ("Projections", "project"),
     "api.questions": ("Explanation", "explain", "query"),
     "capture": ("Profile", "profile"),
     "api.comparison": ("Comparison", "compare"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from msgspec import structs
 
@@ -16,6 +15,7 @@ from commscope.model.notes import Note, noted
 from commscope.model.reference import Curve
 from commscope.options.request import PathLike, Progress, Request
 from commscope.options.targets import Targets
+from commscope.parsers.io.places import is_folder, matches, walk
 from commscope.pipeline.analyze import joined_run
 from commscope.pipeline.references import read_references, split_reference
 from commscope.result.projection import Projections
@@ -40,16 +40,18 @@ def _read_benchmarks(given: Sequence[PathLike], outputs: Sequence[str | None]) -
     curves, skipped = [], []
     for reference in given:
         path, stated = split_reference(reference)
-        files = sorted(str(own) for own in Path(path).rglob("*") if own.is_file()) if Path(path).is_dir() else [path]
-        check_outputs(outputs, files)
+        files = [file for match in matches(path) for file in (walk(match) if is_folder(match) else [match])]
+        check_outputs(outputs, [file.path for file in files])
         found = []
         for file in files:
             try:
-                found += read_references([",".join([file, *(f"{key}={value}" for key, value in stated.items())])])
+                found += read_references(
+                    [",".join([file.address, *(f"{key}={value}" for key, value in stated.items())])]
+                )
             except InputError:
-                if file == path:
+                if file.named:
                     raise
-                skipped.append(Path(file).name)
+                skipped.append(file.path.name)
         if not found:
             raise CommscopeError(f"--reference: {path} holds no output of nccl-tests, rccl-tests or hccl_test")
         curves += found

@@ -87,6 +87,13 @@ def test_explain(samples):
     assert "rank 2" in explanation.to_markdown().lower() and "</html>" in explanation.to_html()
 
 
+def test_project(samples):
+    run = samples / "gloo_4rank"
+    found = commscope.project(run, dp=[4, 8], ranks_per_host=8)
+    assert found.projections["world_size"].tolist() == [4, 8] and found.recorded["dp"] == 4
+    assert json.loads(found.to_json()) == command_json("project", run, "--dp", "4,8", "--ranks-per-host", 8)
+
+
 def test_trend(tmp_path):
     nights = [job(tmp_path / f"night{night}", start=night * 86_400_000_000) for night in range(3)]
     history = commscope.trend(nights)
