@@ -143,7 +143,8 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
         Blamed(culprit, case.every_delay, case.key)
         for culprit, case in zip(document.stragglers.culprits, inquiry.culprits, strict=True)
     ]
-    return document, Costs(scenarios, savings, blamed, routes, facts.loads, reference), answers.timelines or Timelines()
+    costs = Costs(scenarios, savings, blamed, routes, facts.loads, facts.batch_waits, reference)
+    return document, costs, answers.timelines or Timelines()
 
 
 def _inquiry(whole: WholeRun, document: Document, named: Named | None, context: Context) -> Inquiry:
@@ -222,7 +223,8 @@ def _with_blame(
         return document
     late = {step: int(run.ranks[origin]) for step, (origin, _) in named.step_origins.items() if origin >= 0}
     own = named.delays.take(named.delays.origin >= 0)
-    caused = sum_by(own.origin, own.cost_ns, len(run.ranks)).tolist()
+    costs = ((own.origin, own.cost_ns), (whole.facts.batch_waits.rank_index, whole.facts.batch_waits.cost_ns))
+    caused = np.sum([sum_by(*cost, len(run.ranks)) for cost in costs], axis=0).tolist()
     return replace(
         document,
         steps=[replace(row, culprit=late.get(index)) for index, row in enumerate(document.steps)],

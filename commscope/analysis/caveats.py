@@ -37,6 +37,23 @@ def join_notes(skew_ns: int | None, hidden_barriers: int) -> list[Note]:
     ]
 
 
+def serving_notes(document: Document) -> list[Note]:
+    """What a server's trace does not state."""
+    serving = document.serving
+    pauses = "Long pauses before an iteration with no older request in it were taken for waiting for requests."
+    kv = (
+        "No trace says what a copy holds. Those of 16 KiB or more on streams that run no compute, and known cache "
+        "kernels, were taken for KV traffic. Transfers by RDMA leave no event."
+    )
+    clocks = "Nothing ties the two servers' clocks, so the hand-over is off by as much as their hosts' clocks differ."
+    own = serving.hand_over if serving else None
+    return [
+        noted(NoteCode.REQUEST_WAITS, pauses, bool(document.outside_steps.request_wait_ns)),
+        noted(NoteCode.KV_INFERRED, kv, bool(serving and serving.kv)),
+        noted(NoteCode.HAND_OVER_CLOCKS, clocks, bool(own and own.count and not own.one_clock)),
+    ]
+
+
 def limit_notes(document: Document, run: RunTables) -> list[Note]:
     """What the figures cannot cover."""
     world, summary, traced = run.least_world_size, document.summary, run.numbering.traced_ranks

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from commscope.analysis.assemble import Context, assemble
-from commscope.analysis.caveats import inference_notes, join_notes, limit_notes
+from commscope.analysis.caveats import inference_notes, join_notes, limit_notes, serving_notes
 from commscope.analysis.detail import chart_data
 from commscope.analysis.diagnoses.efficiency import diagnose_efficiency
 from commscope.analysis.findings.ranking import with_findings
@@ -35,6 +35,7 @@ def conclude(whole: WholeRun, context: Context, about: RunInfo, logs: Sequence[L
         *(facts.reference.notes if facts.reference else ()),
         *facts.counts.notes(run),
         *join_notes(document.summary.start_skew_ns, facts.measures.hidden_barriers if facts.measures else 0),
+        *serving_notes(document),
         *mfu_notes,
         suspicion_note(whole.suspects),
         *inference_notes(document, run, named),

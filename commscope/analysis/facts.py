@@ -13,6 +13,8 @@ from commscope.analysis.blame.observe import Compared, Measures
 from commscope.analysis.diagnoses.experts import Loads, exchanges
 from commscope.analysis.diagnoses.hang import find_hang_in_trace
 from commscope.analysis.diagnoses.reference import Comparison
+from commscope.analysis.diagnoses.serving.batch_waits import BatchWaits
+from commscope.analysis.diagnoses.serving.pass_calls import AllReduces
 from commscope.analysis.diagnoses.topology import SizedTransfers
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
@@ -57,6 +59,8 @@ class Facts:
     sized: SizedTransfers
     measures: Measures | None
     loads: Loads
+    all_reduces: AllReduces
+    batch_waits: BatchWaits
     host_waits: HostTimes
     chores: HostTimes
     reference: Comparison | None
@@ -86,6 +90,8 @@ def join_slice(
         sized=SizedTransfers.of(job),
         measures=measures,
         loads=Loads.of(job, exchange),
+        all_reduces=AllReduces.of(job),
+        batch_waits=BatchWaits.of(job),
         host_waits=HostTimes.of(run, waits.next_node, waits.kind, waits.waited_ns),
         chores=HostTimes.of(run, tables.chores.node, tables.chores.kind, tables.chores.ns),
         reference=Comparison.of(job, curves) if curves else None,

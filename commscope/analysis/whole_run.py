@@ -8,11 +8,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from commscope.analysis.diagnoses.copies import copy_rows, diagnose_serving
+from commscope.analysis.diagnoses.copies import copy_rows
 from commscope.analysis.diagnoses.experts import diagnose_experts
+from commscope.analysis.diagnoses.serving.iterations import diagnose_serving
 from commscope.analysis.facts import Facts
 from commscope.analysis.join.clocks import Clocks
 from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.join.step_batches import step_batches
 from commscope.analysis.join.suspected_comm import Suspect, find_suspects
 from commscope.analysis.joined_slice import EachSlice
 from commscope.analysis.metrics import traffic
@@ -25,7 +27,6 @@ from commscope.analysis.metrics.step_waits import StepWaits
 from commscope.analysis.metrics.totals import Totals
 from commscope.analysis.reduce.tables import Doing
 from commscope.columnar.groupby import NONE, max_by
-from commscope.model.step_markers import serving_phase
 from commscope.result.mean_step import mean_times, phase_weights
 from commscope.result.phase_names import CHECKPOINT, EVAL
 from commscope.result.schema import Document, OutsideSteps, Phase, Step, Stragglers
@@ -78,14 +79,12 @@ class WholeRun:
         leads = max_by(self.run.by_rank_step.step_index + 1, self.run.tables.rank_steps.lead_ns, len(saves) + 1)[1:]
         return [
             Signs(
-                serving_phase(marker or "")[0] or (EVAL if evaluates[at] else CHECKPOINT if saves[at] else None),
+                batch.phase if batch else EVAL if evaluates[at] else CHECKPOINT if saves[at] else None,
                 design,
                 optimizes[at],
                 int(leads[at]),
             )
-            for at, (marker, design) in enumerate(
-                zip(self.run.step_markers.tolist(), self.times.design.tolist(), strict=True)
-            )
+            for at, (batch, design) in enumerate(zip(step_batches(self.run), self.times.design.tolist(), strict=True))
         ]
 
     def _outside(self, row: Step) -> OutsideSteps:
@@ -129,10 +128,9 @@ class WholeRun:
             clocks=self.clocks.records(run.ranks),
             copies=copy_rows(run),
             experts=diagnose_experts(run, facts.by_site, facts.loads, summary, ops, groups),
+            serving=diagnose_serving(run, steps, facts.all_reduces),
             hang=facts.hang,
         )
         means = self.mean_steps(document)
         document = replace(document, phases=[self._explained(*own) for own in means[: len(document.phases)]])
-        return replace(
-            document, sites=with_step_figures(sites, document.lead.sites), serving=diagnose_serving(run, steps, means)
-        )
+        return replace(document, sites=with_step_figures(sites, document.lead.sites))

@@ -201,6 +201,7 @@ def analyze(
     reference: PathLike | Sequence[PathLike] = (),
     flops_per_step: float | None = None,
     peak_tflops: float | None = None,
+    model_config: PathLike | None = None,
     scheduler: str | None = None,
 ) -> Result:
     """Analyze traces, as `commscope analyze` does with the same options. Raises CommscopeError on bad input."""
@@ -217,6 +218,7 @@ def analyze(
         reference=reference,
         flops_per_step=flops_per_step,
         peak_tflops=peak_tflops,
+        model_config=model_config,
         scheduler=scheduler,
     )
     listed = path_list(paths)

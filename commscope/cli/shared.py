@@ -26,6 +26,9 @@ json_option = click.option(
     "--json", "json_path", metavar="FILE|-", help="Write the result as JSON. With -, standard output holds only that."
 )
 phase_option = click.option("--phase", metavar="NAME", help="This phase's steps, such as decode, eval or train.")
+model_option = click.option(
+    "--model-config", metavar="FILE", help="A served model's config.json, to work out the sizes of its all-reduces."
+)
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Read the traces on this Dask cluster.")
 
 _OUTPUT_OPTIONS = ("json_path", "html_path", "markdown", "markdown_path", "junit_path", "perfetto_path", "events_path")
@@ -69,6 +72,8 @@ def _request(config: Path | None, options: dict[str, Any]) -> Request:
 
 
 def make_request(config: str | None, **options: Any) -> Request:
+    if model := options.get("model_config"):
+        check_outputs(map(click.get_current_context().params.get, _OUTPUT_OPTIONS), [Path(model)])
     return _request(config_path(config), options)
 
 

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 from commscope.comparison.mean_step import shared_phases
 from commscope.comparison.runs import NamedRun
+from commscope.model.batches import DECODE
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
+from commscope.result.phase_names import SERVING, step_unit
+from commscope.result.phrases import sentence
+from commscope.result.schema import Serving
 from commscope.result.units import duration, number_list, plural
 
 _INCOMPLETE: dict[str, str] = {
@@ -14,6 +18,7 @@ _INCOMPLETE: dict[str, str] = {
     NoteCode.MIXED_RUNS: "may hold several runs",
     NoteCode.UNKNOWN_ERROR: "has an error in its logs",
 }
+_LIKE_BATCH = 0.25  # of the larger; a decode's time grows far slower than its batch
 _LIKE_WORK = 0.1  # of the larger; sizes and counts vary this much between runs of one job
 _SAME_LENGTH = 0.001  # of the window; runs that end by themselves are never this close
 _COMPUTE_MOVED = 0.01  # of the window; with less, the two may simply be equally fast
@@ -91,22 +96,29 @@ def same_length(base: NamedRun, new: NamedRun) -> list[Note]:
     return [noted(NoteCode.FIXED_LENGTH, message)]
 
 
-def other_prompts(base: NamedRun, new: NamedRun) -> list[Note]:
-    """A prefill's time follows its tokens."""
-    means = []
-    for run in (base, new):
-        kept = {run.document.steps[index].step for index in run.steady.by_phase.get("prefill", ())}
-        prefills = run.document.serving.prefills if run.document.serving else []
-        tokens = [prefill.tokens for prefill in prefills if prefill.tokens and prefill.step in kept]
-        means.append(sum(tokens) / len(tokens) if tokens else 0.0)
-    if not (all(means) and _unlike(*means)):
-        return []
-    message = f"A prefill has {means[0]:,.0f} tokens in {base.name} and {means[1]:,.0f} in {new.name}."
-    return [noted(NoteCode.OTHER_PROMPTS, f"{message} Send the same requests in both runs.")]
+def other_prompts(base: NamedRun, new: NamedRun, phases: Sequence[str | None] = SERVING) -> list[Note]:
+    """A prefill's time follows its tokens, and a decode's its requests."""
+    notes = []
+    for phase in (own for own in phases if own in SERVING):
+        old, now = (_mean_batch(run, phase) for run in (base, new))
+        if old and now and _unlike(old, now, _LIKE_BATCH if phase == DECODE else _LIKE_WORK):
+            what = f"{step_unit(phase, phases)} has {old:,.0f} {'requests' if phase == DECODE else 'tokens'}"
+            message = sentence(f"{what} in {base.name} and {now:,.0f} in {new.name}")
+            notes.append(noted(NoteCode.OTHER_PROMPTS, f"{message} Send the same requests in both runs."))
+    return notes
 
 
-def _unlike(first: float, second: float) -> bool:
-    return abs(first - second) > _LIKE_WORK * max(first, second)
+def _mean_batch(run: NamedRun, phase: str | None) -> float | None:
+    serving = run.document.serving or Serving(phases=[], prefills=[])
+    if phase == DECODE:
+        return next((row.decodes for row in serving.phases if row.phase == phase), None)
+    kept = {run.document.steps[index].step for index in run.steady.by_phase.get(phase, ())}
+    tokens = [prefill.tokens for prefill in serving.prefills if prefill.tokens and prefill.step in kept]
+    return sum(tokens) / len(tokens) if tokens else None
+
+
+def _unlike(first: float, second: float, like: float = _LIKE_WORK) -> bool:
+    return abs(first - second) > like * max(first, second)
 
 
 def step_notes(runs: Sequence[NamedRun], compared: bool) -> list[Note]:

@@ -74,6 +74,8 @@ class NoteCode(str, Enum):
     GLOO_ON_DEVICE = "gloo_on_device", "info", Concern.EXPOSURE
     UNKNOWN_STREAM_WAITS = "unknown_stream_waits", "info", Concern.SAVINGS
     UNKNOWN_SIZES = "unknown_sizes", "info", Concern.BANDWIDTH
+    SIZES_FROM_TOKENS = "sizes_from_tokens", "info", Concern.BANDWIDTH
+    KV_INFERRED = "kv_inferred", "info", Concern.COPIES
     REFERENCE = "reference", "warning", Concern.BANDWIDTH
     LINKS_ASSUMED = "links_assumed", "info", Concern.LINKS
     LINKS_LEFT_OUT = "links_left_out", "info", Concern.LINKS
@@ -94,6 +96,8 @@ class NoteCode(str, Enum):
     STEPS_ALIGNED = "steps_aligned", "info", Concern.STEPS
     NO_STEP_MARKER = "no_step_marker", "warning", Concern.STEPS
     NO_LAUNCH = "no_launch", "info"
+    BETWEEN_MARKERS = "between_markers", "info", Concern.STEPS
+    REQUEST_WAITS = "request_waits", "info", Concern.STEPS
 
     # Matching and blame
     UNMATCHED = "unmatched", "info", Concern.DELAY
@@ -103,6 +107,7 @@ class NoteCode(str, Enum):
     SHARED_GROUP_NAME = "shared_group_name", "warning", Concern.DELAY
     SHORT_GROUP_IDS = "short_group_ids", "info"
     UNALIGNED_CLOCKS = "unaligned_clocks", "info", Concern.CLOCKS
+    HAND_OVER_CLOCKS = "hand_over_clocks", "info", Concern.CLOCKS
     START_SKEW = "start_skew", "warning", Concern.DELAY
     HIDDEN_BARRIER = "hidden_barrier", "info"
     CULPRIT_INFERRED = "culprit_inferred", "info", Concern.DELAY
@@ -158,6 +163,7 @@ class FindingCode(str, Enum):
     HANG = "hang", Concern.HANG
     STRAGGLER = "straggler", Concern.DELAY
     IMBALANCE = "imbalance", Concern.DELAY
+    UNEVEN_BATCHES = "uneven_batches", Concern.DELAY
     SLOW_STEP = "slow_step", Concern.STEPS
     SLOW_LINK = "slow_link", Concern.LINKS
     BELOW_REFERENCE = "below_reference", Concern.BANDWIDTH
@@ -167,6 +173,7 @@ class FindingCode(str, Enum):
     SMALL_COLLECTIVES = "small_collectives", Concern.BANDWIDTH
     EXPOSED_H2D = "exposed_h2d", Concern.COPIES
     EXPOSED_D2H = "exposed_d2h", Concern.COPIES
+    KV_TRANSFER = "kv_transfer", Concern.COPIES
     SMALL_COPIES = "small_copies", Concern.COPIES
     OVERLAP_COST = "overlap_cost", Concern.EXPOSURE
     IDLE = "idle", Concern.IDLE

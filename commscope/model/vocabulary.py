@@ -21,6 +21,9 @@ UNKNOWN_OP = 12
 DIRECTIONS = ("h2d", "d2h", "d2d", "p2p")
 H2D, D2H, D2D, P2P = range(len(DIRECTIONS))
 
+KV_ROLE = "kv"
+"""In place of a parallel axis: a server's copies of its KV cache between devices."""
+
 BUCKETS = ("compute_ns", "fused_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns")
 
 SPAN_KINDS = ("annotation", "operator", "python", "call")

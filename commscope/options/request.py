@@ -11,6 +11,7 @@ from pathlib import Path
 from commscope.base.errors import CommscopeError
 from commscope.base.processes import usable_cores
 from commscope.options.config_file import load_config, read_options
+from commscope.options.model_config import token_bytes
 from commscope.options.read_options import ReadOptions
 from commscope.options.scenarios import Scenario, parse_scenario
 from commscope.options.selection import Selection
@@ -31,6 +32,7 @@ class Request:
     reference: Sequence[PathLike] = ()
     flops_per_step: float | None = None
     peak_tflops: float | None = None
+    token_bytes: int | None = None  # of a token's hidden state, by the model's config.json
     scheduler: str | None = None
     explain_step: int | None = None  # a step that must get a postmortem, slow or not
     with_calls: bool = False  # keep the table of collectives even of a run that is too large to stay in memory
@@ -49,6 +51,7 @@ class Request:
         reference: PathLike | Sequence[PathLike] = (),
         flops_per_step: float | None = None,
         peak_tflops: float | None = None,
+        model_config: PathLike | None = None,
         jobs: int | None = None,
         scheduler: str | None = None,
         explain_step: int | None = None,
@@ -68,6 +71,7 @@ class Request:
             reference=[reference] if isinstance(reference, str | os.PathLike) else list(reference),
             flops_per_step=flops_per_step,
             peak_tflops=peak_tflops,
+            token_bytes=None if model_config is None else token_bytes(Path(model_config)),
             scheduler=scheduler,
             explain_step=explain_step,
         )

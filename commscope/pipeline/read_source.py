@@ -19,7 +19,7 @@ from commscope.parsers.registry import load_format
 def read_source(source: Source, options: ReadOptions) -> Trace:
     """With steps assigned, and every host span in `host`."""
     trace = load_format(source.reader).read(source, options)
-    events, notes = assign_steps(trace.events, len(trace.header.timelines), options.step_marker)
+    events, notes = assign_steps(trace.events, len(trace.header.timelines), options.step_marker, trace.host)
     header, is_host = dataclasses.replace(trace.header, notes=[*trace.header.notes, *notes]), events.kind == HOST
     if not is_host.any():
         return Trace(header, events, trace.host)

@@ -33,6 +33,7 @@ class Layout:
     numbering: RankNumbering
     sources: Sequence[range]  # by batch
     steps_selected: bool
+    token_bytes: int | None
 
     def places(self, batch: int) -> list[int]:
         return [place for source in self.sources[batch] for place in self.numbering.places[source]]
@@ -42,13 +43,13 @@ class Layout:
         tables = self._tables(reductions)
         if self.steps_selected and not np.any(tables.rank_steps.step != OUTSIDE):
             raise CommscopeError(NO_SUCH_STEPS)
-        return RunTables.of(self.numbering, tables, self.steps_selected)
+        return RunTables.of(self.numbering, tables, self.steps_selected, self.token_bytes)
 
     def part(self, reductions: list[Reduction], keys: tuple[Array, Array], steps: StepIndex) -> RunTables:
         """Of a slice. `keys` has the timeline and the step of each rank step of the whole run."""
         tables = self._tables(reductions)
         rows = lookup(keys, (tables.rank_steps.timeline, tables.rank_steps.step))
-        return RunTables(self.numbering, tables, self.steps_selected, steps.take(rows))
+        return RunTables(self.numbering, tables, self.steps_selected, steps.take(rows), self.token_bytes)
 
     def _tables(self, reductions: list[Reduction]) -> Reduction:
         """Empties the list, so that the reductions are not held twice."""
@@ -77,7 +78,9 @@ def run_of(header: Header, events: Events, request: Request) -> RunTables:
     """Of one source that is in memory."""
     count = len(header.timelines)
     numbering = number_ranks([header], [""], [windows_of(events, count)]).select(request.ranks)
-    return Layout(numbering, [range(1)], request.steps is not None).whole([reduce_events(events, count, request.steps)])
+    return Layout(numbering, [range(1)], request.steps is not None, request.token_bytes).whole(
+        [reduce_events(events, count, request.steps)]
+    )
 
 
 def plan_slices(outline: RunTables, layout: Layout, timelines: Sequence[Array]) -> list[Slice]:

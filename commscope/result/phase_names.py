@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from commscope.base.errors import CommscopeError
+from commscope.model.batches import DECODE, EMPTY, MIXED, PREFILL
 
-SERVING = ("prefill", "decode")
+SERVING = (PREFILL, MIXED, DECODE)
 EVAL, CHECKPOINT, PARTIAL = "eval", "checkpoint", "partial"
 _ORDINARY = ("ordinary", "train", "training", "null")  # how --phase may spell the phase with no name
 
@@ -15,7 +16,8 @@ def step_unit(name: str | None, names: Sequence[str | None]) -> str:
         return "a step" if len(names) == 1 else "a training step" if trains else "an ordinary step"
     if name.startswith("with"):
         return f"a step {name}"
-    return {"prefill": "a prefill", "other": "an unmarked step", EVAL: "an eval step"}.get(name, f"a {name} step")
+    irregular = {PREFILL: "a prefill", "other": "an unmarked step", EVAL: "an eval step", EMPTY: "an empty step"}
+    return irregular.get(name, f"a {name} step")
 
 
 def is_judged(name: str | None) -> bool:

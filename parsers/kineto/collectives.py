@@ -38,6 +38,9 @@ def describe_collectives(spans: Spans, rows: Rows, events: Events, around: Aroun
     pieces = np.where(np.isin(annotated_op, (ALL_GATHER, GATHER)), max(group_sizes) if len(group_sizes) == 1 else 0, 1)
     shaped = gather(spans.arg_numbers(ranges, fields.first_input_bytes), in_range) * pieces
     size = np.where((size == NONE) & (shaped > 0), shaped, size)
+    custom = spans.where(lambda site: site.cat in fields.OPERATORS and fields.CUSTOM_ALL_REDUCE.match(site.name))
+    if len(custom):
+        size = np.where(size == NONE, gather(spans.arg_numbers(custom, fields.first_input_bytes), around(custom)), size)
     return events.replace(
         op=np.where(op == UNKNOWN_OP, annotated_op, op),
         group=spans.arg_labels(rows, _group_name),

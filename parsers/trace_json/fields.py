@@ -28,6 +28,8 @@ SYNC, STREAM_WAIT, FORWARD_FLOW, C10D = "cuda_sync", "Stream Wait Event", "fwdbw
 NOISE_CATEGORIES = frozenset({"ac2g", "async_cpu_to_gpu", "HostToDevice", "async_task_queue"})
 
 COLLECTIVE_RECORD = "record_param_comms"
+CUSTOM_ALL_REDUCE = re.compile(r"(vllm::|sglang::(in|out)place_|symm_mem::(multimem|one_shot|two_shot)_)all_reduce_?$")
+"""Operators whose first input is the whole buffer."""
 CAPTURE_EDGE = re.compile("Stream(Begin|End)Capture")
 _POLLING_CALL = re.compile("Query|Get|IsCapturing|EventRecord|WaitEvent|SetDevice|Occupancy|Attribute|Peek")
 
@@ -88,7 +90,8 @@ def need(ph: str, cat: str, name: str) -> int:
     if not cat and name in _ASCEND_TIMES_ONLY:
         return TIMES
     if cat in OPERATORS or cat in PYTHON:
-        return ARGS if name == COLLECTIVE_RECORD or name.startswith(C10D) or COLLECTIVE_RANGE.match(name) else TIMES
+        is_call = name.startswith(C10D) or COLLECTIVE_RANGE.match(name) or CUSTOM_ALL_REDUCE.match(name)
+        return ARGS if is_call or name == COLLECTIVE_RECORD else TIMES
     return ARGS
 
 

@@ -14,6 +14,7 @@ from commscope.reports.html.sections import (
     logs,
     network,
     overview,
+    serving,
     sites,
     steps,
     stragglers,
@@ -39,11 +40,12 @@ def report_page(analysis: Analysis) -> Page:
     causes = {
         Concern.EXPOSURE: [sites.site_section(site_tree)],
         Concern.IDLE: [idle.idle_section(document, views)],
-        Concern.COPIES: [workloads.serving_section(document), workloads.copy_section(document)],
+        Concern.COPIES: [workloads.copy_section(document)],
     }
     sections = _finish(
         document,
         logs.hang_section(document, with_figures=timed),
+        serving.serving_section(document),
         *causes.pop(overview.leading_concern(document)),
         *causes.pop(Concern.EXPOSURE, ()),
         *causes.pop(Concern.IDLE, ()),

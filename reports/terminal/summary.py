@@ -8,6 +8,7 @@ from rich.text import Text
 from commscope.model.codes import NoteCode
 from commscope.reports.escaping import plain_text
 from commscope.reports.terminal.console import make_console, text
+from commscope.reports.terminal.serving import DISPENSABLE, serving_rows
 from commscope.result.phrases import (
     CLEARLY_MORE,
     advice_phrase,
@@ -76,11 +77,14 @@ def print_summary(document: Document, report_path: str | None, asked: Sequence[s
     console = make_console()
     width = console.width
     top = [*paragraph(document.verdict, width, style="bold", most=_SENTENCE_LINES), Text()]
-    figures = _figures(document, width, asked)
     footer = _footer(document, report_path, width)
-    room = SCREEN_LINES - len(top) - len(figures) - len(footer)
-    warnings = _warnings(document, width, room - (_SENTENCE_LINES if document.findings else 0))
-    findings = _findings(document, width, room - len(warnings))
+    for left_out in range(len(DISPENSABLE) + 1 if document.serving else 1):
+        figures = _figures(document, width, asked, DISPENSABLE[:left_out])
+        room = SCREEN_LINES - len(top) - len(figures) - len(footer)
+        warnings = _warnings(document, width, room - (_SENTENCE_LINES if document.findings else 0))
+        findings = _findings(document, width, room - len(warnings))
+        if len(warnings) + len(findings) <= room:
+            break
     for line in (*top, *findings, *figures, *warnings, *footer):
         console.print(line, no_wrap=True, overflow="ellipsis")
 
@@ -105,11 +109,12 @@ def _finding(document: Document, number: int, finding: Finding, width: int) -> l
     return lines
 
 
-def _figures(document: Document, width: int, asked: Sequence[str]) -> list[Text]:
+def _figures(document: Document, width: int, asked: Sequence[str], left_out: Sequence[str]) -> list[Text]:
     step = document.lead
     sites = _sites(step, width - _LABEL_WIDTH)
     rows = [  # label, content, and the lines that it may take
         ("Advice", _advice(document), _NEXT_STEP_LINES),
+        *serving_rows(document.serving),
         ("Steps", _steps(document), 2),
         ("Exposed", _exposure(step), 2),
         *(("" if index else "Where", line, 1) for index, line in enumerate(sites)),
@@ -117,7 +122,6 @@ def _figures(document: Document, width: int, asked: Sequence[str]) -> list[Text]
         ("Operations", "" if sites or document.hang else _operations(step), 2),
         ("Stragglers", _stragglers(document), 2),
         ("Host skew", _enqueue_skew(document), 2),
-        ("Serving", _serving(document), 2),
         ("Phases", _other_phases(document), 2),
         ("In no step", _no_step(document), 2),
         ("Reference", _reference(document), 2),
@@ -126,7 +130,7 @@ def _figures(document: Document, width: int, asked: Sequence[str]) -> list[Text]
     ]
     lines = [_time_line(step)] if step.window_ns else []
     for label, content, most in rows:
-        lines += paragraph(content, width, label.ljust(_LABEL_WIDTH), most=most)
+        lines += paragraph(content * (label not in left_out), width, label.ljust(_LABEL_WIDTH), most=most)
     return lines
 
 
@@ -248,14 +252,6 @@ def _enqueue_skew(document: Document) -> str:
     )
     figures = f"P50 {duration(skew.p50)}, P99 {duration(skew.p99)}, max {duration(skew.max)} (n={skew.n:,})"
     return f"host-side enqueue {figures}" + (f"; most often last: {last}" if last and not document.hang else "")
-
-
-def _serving(document: Document) -> str:
-    return "; ".join(
-        f"{plural(row.iterations, row.phase)} of {duration(row.duration_ns)}: "
-        f"{row.exposed_load_ns / row.duration_ns:.0%}\u00a0loads, {row.exposed_comm_ns / row.duration_ns:.0%}\u00a0comm"
-        for row in (document.serving.phases if document.serving else ())
-    )
 
 
 def _reference(document: Document) -> str:

@@ -24,7 +24,7 @@ from commscope.columnar.groupby import (
     scramble,
     sum_by,
 )
-from commscope.model.step_markers import serving_phase
+from commscope.model.batches import work_class
 
 _OTHER_TIER = 1.3  # times as long; a backward pass takes about twice its forward, and noise far less
 
@@ -50,8 +50,8 @@ def find_blocks(job: MatchedJob, times: StepTimes) -> Blocks:
     first = first_by(block, count)
     rank_step = nodes.rank_step[first]
     step_index, kind = run.by_rank_step.step_index[rank_step], _kinds(run, role, block, first)
-    # A rank that prefills is no peer of one that decodes meanwhile.
-    phase = run.tables.rank_steps.marker.rename(lambda name: str(serving_phase(name))).codes[rank_step]
+    # A rank that prefills is no peer of one that decodes meanwhile, nor is one with a larger batch.
+    phase = run.tables.rank_steps.marker.rename(work_class).codes[rank_step]
     peer_class, classes = group_ids(np.where(step_index >= 0, step_index, -1 - rank_step), kind, phase)
     if len(stalls := lone_stalls(run, times)):
         peer_class, classes = group_ids(_or_other_steps(run, stalls, times, first, peer_class, kind))

@@ -27,7 +27,7 @@ from commscope.columnar.groupby import (
 )
 from commscope.columnar.intervals import Axis
 from commscope.columnar.samples import Classes, Samples
-from commscope.model.step_markers import serving_phase
+from commscope.model.batches import batch_of
 from commscope.model.vocabulary import ALL_TO_ALL, RECV
 
 _LEAST_SHARE, _MOST_SHARE = 0.25, 1.0  # transfers vary more than kernels do
@@ -197,7 +197,7 @@ def _transfer_kinds(job: MatchedJob, lead: Array) -> Classes:
     if unsized.any():
         own, step_index = rank_step[lead], run.by_comm.step_index[lead]
         # Sizes change from step to step in serving and in all-to-all.
-        varies = run.tables.rank_steps.marker.test(lambda name: serving_phase(name)[0])[own]
+        varies = run.tables.rank_steps.marker.test(batch_of)[own]
         varies |= (comms.op[lead] == ALL_TO_ALL) | (step_index < 0)
         step = np.where(step_index >= 0, step_index, -1 - run.steps.row[own]) * varies
         place = np.stack([ordinals(rank_step, signature)[lead], run.by_rank_step.program[own], step]) * unsized

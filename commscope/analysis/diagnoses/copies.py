@@ -1,18 +1,14 @@
-"""Host copies by rank and direction, what limits them, and their part in serving."""
+"""Host copies by rank and direction, and what limits them."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables, ratio
 from commscope.analysis.metrics.basis import Basis
 from commscope.columnar.groupby import argmin_by, group_ids, max_by, min_by, sum_by
-from commscope.model.step_markers import serving_phase
 from commscope.model.vocabulary import D2D, DIRECTIONS
-from commscope.result.mean_step import own_figure
-from commscope.result.phase_names import SERVING
-from commscope.result.schema import Copies, Phase, Prefill, Serving, ServingPhase, Step
+from commscope.result.schema import Copies
 
 _MANY_COPIES = 100  # fewer cannot cost much, however small
 _LEAST_BUSY_SHARE = 2 / 3  # of a burst; with longer pauses, the host sets the pace
@@ -63,35 +59,3 @@ def exposed_copies_ns(run: RunTables, basis: Basis, direction: str) -> int:
     table, known = run.tables.rank_steps, run.by_rank_step.has_exposure
     exposed = table.exposed_load_ns if direction == "h2d" else table.exposed_store_ns
     return round(basis.of_ranks(run.by_rank_step.step_index, exposed * known))
-
-
-def diagnose_serving(run: RunTables, steps: Sequence[Step], phases: Sequence[tuple[Phase, Basis]]) -> Serving | None:
-    rows = [
-        ServingPhase(
-            phase=cast(Any, step.phase),
-            iterations=step.steps,
-            duration_ns=step.duration_ns or 0,
-            exposed_load_ns=exposed_copies_ns(run, basis, "h2d"),
-            exposed_comm_ns=step.exposed_comm_ns or 0,
-        )
-        for name in SERVING
-        for step, basis in phases
-        if step.phase == name
-    ]
-    if not rows:
-        return None
-    known, count = run.by_rank_step.has_exposure, run.step_count + 1
-    loads = sum_by(run.by_rank_step.step_index % count, run.tables.rank_steps.exposed_load_ns * known, count)
-    loads //= run.ranks_by_step(known).clip(min=1)
-    prefills = [
-        Prefill(
-            step=step.step,
-            tokens=serving_phase(run.step_markers.at(index) or "")[1],
-            duration_ns=own_figure(step, "duration_ns"),
-            exposed_load_ns=int(loads[index]),
-            exposed_comm_ns=own_figure(step, "exposed_comm_ns") or 0,
-        )
-        for index, step in enumerate(steps)
-        if step.phase == "prefill" and step.weight
-    ]
-    return Serving(phases=rows, prefills=prefills)

@@ -11,6 +11,7 @@ import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables, ratio
+from commscope.analysis.join.step_batches import has_one_batch
 from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.metrics.flows import SiteFlows
 from commscope.analysis.metrics.traffic import mean_traffic
@@ -27,6 +28,7 @@ from commscope.columnar.groupby import (
     ordinals,
     sum_by,
 )
+from commscope.model.batches import by_batch
 from commscope.model.vocabulary import ALL_TO_ALL, OPS
 from commscope.result.schema import ExpertPhase, Experts, GroupOp, Op, Summary
 
@@ -129,10 +131,11 @@ def _loads_by_size(job: MatchedJob, rows: Array, phase: Labels) -> Iterator[Load
     rows = rows[job.waits.matched[rows] & ~phase.test("notify".__eq__)]
     stated = comms.received_bytes[rows] >= 0
     size = np.where(stated, comms.received_bytes[rows], comms.bytes[rows])
+    is_even = has_one_batch(job.run)[job.run.tables.places.rank_step[rows]]  # or else it sends more by design
     ids, count = group_ids(job.waits.collective[rows])
     least, most = min_by(ids, size, count)[ids], max_by(ids, size, count)[ids]
     for measure, chosen in ((_Measure.UNEVEN_SIZES, most > _UNEVEN * least), (_Measure.STATED_SIZES, stated)):
-        own = chosen & (least >= 0)
+        own = chosen & (least >= 0) & (stated | is_even)
         yield _summed(job, measure, rows[own], ids[own], size[own])
 
 
@@ -140,6 +143,9 @@ def _loads_by_compute(job: MatchedJob, rows: Array, phase: Labels) -> Loads:
     """The compute between a dispatch and its combine. Other models use all-to-all too, so it must be known as MoE."""
     run, nodes = job.run, job.run.tables.nodes
     kept = ~phase.test("notify".__eq__) & run.by_comm.has_exposure[rows]
+    # What runs beside the experts, such as a shared one, follows the rank's own batch, and a prefill's is far larger.
+    prefills = run.ranks_by_step(by_batch(run.tables.rank_steps.marker, lambda batch: batch.has_prefill, bool)) > 0
+    kept &= (is_even := has_one_batch(run))[run.tables.places.rank_step[rows]] | ~prefills[run.by_comm.step_index[rows]]
     rows, phase = rows[kept], phase[kept]
     rank_step = run.tables.places.rank_step[rows]
     place = ordinals(rank_step)
@@ -152,11 +158,10 @@ def _loads_by_compute(job: MatchedJob, rows: Array, phase: Labels) -> Loads:
         return _summed(job, _Measure.COMPUTE, first[:0], first[:0], first[:0])
     done, node = np.cumsum(nodes.compute_ns), run.tables.places.node[rows]
     load = np.maximum(done[node[first + 1]] - done[node[first]], 0)
-    # A device that is slow at everything has no hot experts.
+    # A device that is slow at everything has no hot experts. Only steps in which all have one batch can show that.
     count = len(run.ranks)
-    other = sum_by(run.by_rank_step.rank_index[nodes.rank_step], nodes.compute_ns, count) - sum_by(
-        rank_index, load, count
-    )
+    other = sum_by(run.by_rank_step.rank_index[nodes.rank_step], nodes.compute_ns * is_even[nodes.rank_step], count)
+    other -= sum_by(rank_index, load * is_even[rank_step[first]], count)
     pace = np.maximum(other / np.median(other[rank_index]), 1)[rank_index] if np.median(other[rank_index]) > 0 else 1
     matched = job.waits.matched[rows[first]]
     unmatched, _ = group_ids(

@@ -11,6 +11,7 @@ from commscope.analysis.findings.stragglers import culprit_evidence
 from commscope.analysis.join.run_tables import ratio
 from commscope.analysis.whatif.scenarios import HIDE_COMM, REFERENCE
 from commscope.model.codes import FindingCode
+from commscope.result.phase_names import SERVING
 from commscope.result.phrases import culprit_name, ranks_phrase, share_first, with_share
 from commscope.result.schema import Copies, FindingEvidence
 from commscope.result.units import bandwidth, plural, size
@@ -157,7 +158,9 @@ def copies(stakes: Stakes) -> Iterator[Claim]:
 
 
 def small_collectives(stakes: Stakes) -> Iterator[Claim]:
-    """The latency that they pay, in the proportion that their operation is exposed."""
+    """The latency that they pay, in the proportion that their operation is exposed. A server cannot merge them."""
+    if stakes.step.phase in SERVING:
+        return
     document = stakes.document
     exposed, whole = (
         {op.op: op.exposed_comm_ns or 0 for op in stakes.step.ops},

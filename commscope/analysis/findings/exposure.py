@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from commscope.analysis.diagnoses.topology import shares
 from commscope.analysis.findings import next_steps
 from commscope.analysis.findings.claim import Because, Claim
+from commscope.analysis.findings.serving import batch_wait_ns, kv_transfer_ns
 from commscope.analysis.findings.stakes import WORTH_FLAGGING, WORTH_SAYING, Stakes
 from commscope.analysis.whatif.scenarios import HIDE_COMM
 from commscope.model.codes import FindingCode, NoteCode
 from commscope.model.notes import find_note
+from commscope.model.vocabulary import KV_ROLE
 from commscope.result.phrases import (
     CLEARLY_MORE,
     NOTHING_TO_CHANGE,
@@ -17,6 +19,7 @@ from commscope.result.phrases import (
     short_source,
     with_share,
 )
+from commscope.result.serving_phrases import latency_remark
 from commscope.result.site_families import Family, site_families, within_family
 from commscope.result.units import duration, percent
 
@@ -26,7 +29,7 @@ _NEARLY_ALL = 0.98  # the rest would not show in three digits of a share
 
 def exposure_claims(stakes: Stakes) -> Iterator[Claim]:
     document, step, flows = stakes.document, stakes.step, stakes.costs.scenarios.by_site
-    explained, all_waits = stakes.delay_ns, step.exposed_wait_ns or 0
+    explained, all_waits = stakes.delay_ns + batch_wait_ns(stakes), step.exposed_wait_ns or 0
     slow_transfers = sum(
         stakes.cost_ns(own.delays)
         for own in stakes.costs.culprits
@@ -48,23 +51,31 @@ def exposure_claims(stakes: Stakes) -> Iterator[Claim]:
     waits = all_waits if explained > slow_transfers + len(stakes.costs.culprits) else bubbles
     if find_note(document.notes, NoteCode.CULPRIT_INFERRED):  # so the others' waits are not all counted
         waits = max(waits, explained - explained // len(document.ranks) - slow_transfers)
-    cost = (step.exposed_comm_ns or 0) - waits - slow_transfers
+    cost = (step.exposed_comm_ns or 0) - waits - slow_transfers - (kv := kv_transfer_ns(stakes))
     if stakes.matters(cost, WORTH_SAYING) and step.sites:
         apart = "waiting for peers" if waits > bubbles else "pipeline bubbles" if bubbles else ""
-        apart = " and ".join(filter(None, (apart, "what the culprits cost" * bool(slow_transfers))))
+        apart = " and ".join(
+            filter(None, (apart, "what the culprits cost" * bool(slow_transfers), "KV copies" * bool(kv)))
+        )
         yield _exposed(stakes, cost, apart, bool(waits))
 
 
 def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Claim:
     def own(family: Family) -> int:
+        if family.sites[0].role == KV_ROLE:
+            return 0
         return min(family.total("exposed_comm_ns") - without_waits * family.total("exposed_wait_ns"), cost)
 
     family = max(site_families(stakes.step.sites), key=own)
-    part = "all" if own(family) >= _NEARLY_ALL * cost else duration(own(family))
+    # With KV copies set apart, "all of it" would read as all of the phase's exposed communication.
+    is_all = own(family) >= _NEARLY_ALL * cost
+    part = f"{duration(own(family))} of it " if not is_all else "" if kv_transfer_ns(stakes) else "all of it "
     where = family.label + (f" ({short_source(family.source)})" if family.source else "")
-    text = f"communication is exposed for {with_share(stakes.step, cost)}, {part} of it in {where}"
+    text = f"communication is exposed for {with_share(stakes.step, cost)}, {part}in {where}"
     outlier, saving = family.outlier(without_waits), stakes.saving(HIDE_COMM)
     share = family.total(f"{family.reason}_ns") / max(family.total("exposed_comm_ns"), 1)
+    phases = stakes.document.serving.phases if stakes.document.serving else ()
+    calls = next((row.all_reduce for row in phases if row.phase == stakes.step.phase), None)
     record = f"{next_steps.record_launches(stakes.marks)}, to see why nothing runs beside it."
     return Claim(
         FindingCode.EXPOSED_COMM,
@@ -79,6 +90,7 @@ def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool) -> Clai
             if outlier
             else "",
             _saving(stakes, cost),
+            latency_remark(calls) if family.sites[0].op == "all_reduce" else "",
         ],
         saving_ns=saving and min(saving, cost),
         sites=[site.label for site in family.sites],
@@ -96,6 +108,8 @@ def _saving(stakes: Stakes, cost: int) -> str:
         return f"{text}; the rest is waiting for peers."
     if saving <= CLEARLY_MORE * cost:
         return f"{text}."
+    if kv_transfer_ns(stakes):
+        return f"{text}, including the KV copies."
     slow_links = any(culprit.cause == "network" for culprit in stakes.document.stragglers.culprits)
     return f"{text}, {'including what the slow links cost' if slow_links else 'since waits for peers shrink too'}."
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from commscope.analysis.findings import diagnoses, stragglers
+from commscope.analysis.findings import diagnoses, serving, stragglers
 from commscope.analysis.findings.claim import Claim
 from commscope.analysis.findings.exposure import exposure_claims, overlap_claims
 from commscope.analysis.findings.idling import idle_claims
@@ -38,12 +38,14 @@ def _claims(views: Views, of_lead_alone: bool) -> list[Claim]:
     uneven = [own for stakes in ([lead] if of_lead_alone else views.phases) for own in diagnoses.experts(stakes)]
     found[:0] = sorted(uneven, key=lambda own: -own.gain_ns)[:1]
     found[:0] = [*stragglers.culprits(views), *stragglers.slow_steps(views.totals), *diagnoses.slow_links(views)]
+    found += serving.kv_transfers(views)
     return sorted(found, key=lambda claim: -claim.gain_ns)
 
 
 def _of_phase(stakes: Stakes) -> list[Claim]:
     makers = (
         *(diagnoses.below_reference, diagnoses.copies, diagnoses.small_collectives),
+        serving.uneven_batches,
         *(exposure_claims, overlap_claims, idle_claims),
     )
     return [claim for make in makers for claim in make(stakes)]

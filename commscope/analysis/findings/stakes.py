@@ -10,6 +10,7 @@ from commscope.analysis.advice.traits import marks_of
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.diagnoses.experts import Loads
 from commscope.analysis.diagnoses.reference import Comparison
+from commscope.analysis.diagnoses.serving.batch_waits import BatchWaits
 from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.whatif.savings import Savings
 from commscope.analysis.whatif.scenarios import CULPRITS, FASTER_HOST, Scenarios
@@ -43,6 +44,7 @@ class Costs:
     culprits: Sequence[Blamed]
     routes: Sequence[tuple[SlowPath, Array]]
     loads: Loads
+    batch_waits: BatchWaits
     reference: Comparison | None
 
     def by_step(self, delays: Delays) -> Array:

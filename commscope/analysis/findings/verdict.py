@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 from commscope.analysis.findings.claim import Claim
-from commscope.analysis.findings.stakes import MUCH, SLIVER, Stakes, matters_to_run
-from commscope.model.codes import FindingCode, NoteCode
+from commscope.analysis.findings.stakes import MUCH, SLIVER, WORTH_FLAGGING, Stakes, matters_to_run
+from commscope.model.codes import Concern, FindingCode, NoteCode
 from commscope.model.notes import find_note
+from commscope.result.phase_names import SERVING
 from commscope.result.phrases import per, sentence, share_first
 from commscope.result.schema import Document
 from commscope.result.units import duration
 
 _WORTH_A_NAME = 0.02  # of the run, that fixing the culprits must save for the verdict to name them
-_WAITS = (FindingCode.STRAGGLER, FindingCode.IMBALANCE, FindingCode.EXPERT_IMBALANCE)
+_MOSTLY_KV = 0.9  # of the exposed copies, for the verdict to speak of KV traffic in their place
+_WAITS = (FindingCode.STRAGGLER, FindingCode.IMBALANCE, FindingCode.EXPERT_IMBALANCE, FindingCode.UNEVEN_BATCHES)
 
 
 def verdict(stakes: Stakes, claims: Sequence[Claim]) -> tuple[str, list[Claim]]:
@@ -24,8 +26,16 @@ def verdict(stakes: Stakes, claims: Sequence[Claim]) -> tuple[str, list[Claim]]:
     if document.summary.exposed_fraction is None:
         return " ".join([*filter(None, parts), f"Exposed communication is unknown: {_why_unknown(document)}."]), []
     larger, late = _larger_cost(stakes, claims), _who_is_late(stakes, claims)
-    parts += [sentence(larger.headline or "") if larger else "", _communication(stakes, late)]
-    return " ".join(filter(None, (*parts, _outside(document), _doubt(document)))), [*filter(None, (larger, late))]
+    kv = _kv_traffic(stakes)
+    if larger and larger.code.concern == Concern.COPIES and kv.get(stakes.step.phase, 0) >= _MOSTLY_KV * larger.cost_ns:
+        parts += [_kv_sentence(document, kv), _communication(stakes, late)]
+    else:
+        parts += [sentence(larger.headline or "") if larger else "", _communication(stakes, late)]
+        parts += [_kv_sentence(document, kv)]
+    passing = [own for own in claims if own.code == FindingCode.KV_TRANSFER and not own.stakes.step.unit]
+    parts += [sentence(own.known) for own in passing]
+    named = [*filter(None, (larger, late)), *passing]
+    return " ".join(filter(None, (*parts, _outside(document), _doubt(document)))), named
 
 
 def _why_unknown(document: Document) -> str:
@@ -43,8 +53,26 @@ def _communication(stakes: Stakes, late: Claim | None) -> str:
             return "No kernel was recognised as communication, although the host called collectives."
         fused = f" outside fused kernels, which take {duration(step.fused_ns)}{per(step)}" if step.fused_ns else ""
         return f"There is no communication in {'this trace' if len(document.ranks) == 1 else 'these traces'}{fused}."
-    who = f", and {late.headline}" if late else ""
-    return sentence(f"communication is exposed for {share_first(step, step.exposed_comm_ns or 0)}{who}")
+    shown = [step, *(own for own in document.phases[1:] if own.phase in SERVING)]
+    shares = _listed([share_first(own, own.exposed_comm_ns or 0) for own in shown])
+    who = "" if not late else f"; {late.headline}" if shown[1:] else f", and {late.headline}"
+    return sentence(f"communication is exposed for {shares}{who}")
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def _kv_traffic(stakes: Stakes) -> dict[str | None, int]:
+    """Exposed, by phase, where it matters and comes in most iterations."""
+    rows = stakes.document.serving.phases if stakes.document.serving else []
+    rows = [row for row in rows if 2 * row.kv_iterations >= row.iterations]
+    return {row.phase: ns for row in rows if (ns := row.exposed_kv_ns) and ns >= WORTH_FLAGGING * row.duration_ns}
+
+
+def _kv_sentence(document: Document, kv: dict[str | None, int]) -> str:
+    shares = [share_first(document.phase_named(name), ns) for name, ns in kv.items()]
+    return f"KV traffic is exposed for {_listed(shares)}." if shares else ""
 
 
 def _outside(document: Document) -> str:

@@ -12,11 +12,12 @@ from commscope.analysis.join.matching.collectives import Matching, match_collect
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.join.shared_links import SharedLinks
 from commscope.analysis.join.start_skew import start_skews_ns
+from commscope.analysis.join.step_batches import with_sizes_from_tokens
 from commscope.analysis.join.wait_split import Collectives, Waits, split_waits
 from commscope.columnar.columns import Columns, Labels, lean
 from commscope.columnar.groupby import NONE, Array
 from commscope.columnar.intervals import Axis
-from commscope.model.vocabulary import FUSED, P2P, POINT_TO_POINT, RECV, SEND, parallel_role
+from commscope.model.vocabulary import FUSED, KV_ROLE, P2P, POINT_TO_POINT, RECV, SEND, parallel_role
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,14 @@ class MatchedJob:
     matching: Matching
     collectives: Collectives
     waits: Waits
+    sized_by_tokens: int  # communication events
     hidden_waits: HiddenWaits | None = None
 
     @staticmethod
     def of(run: RunTables) -> MatchedJob:
         matching = match_collectives(run)
-        return MatchedJob(run, matching, *split_waits(run, matching))
+        run, sized = with_sizes_from_tokens(run)  # only now, since members must agree on their size to match
+        return MatchedJob(run, matching, *split_waits(run, matching), sized)
 
     @cached_property
     def groups(self) -> Labels:
@@ -49,14 +52,15 @@ class MatchedJob:
     def roles(self) -> Labels:
         """By communication event: its parallel axis, from its group's description or the first word of its name.
 
-        A plain send or receive in a group of no known role is taken for a pipeline's.
+        A plain send or receive in a group of no known role is taken for a pipeline's. A KV copy's is `kv`.
         """
         groups = self.matching.membership.groups
         roles = Labels.of(
             parallel_role(group.description or re.split(r"[^a-zA-Z_]", group.name)[0]) for group in groups
         )
         piped = np.where(np.isin(self.run.tables.comms.op, (SEND, RECV)), 0, NONE).astype(np.int32)
-        return roles.gather(self.matching.group).otherwise(Labels(piped, ["pp"]))
+        roles, is_kv = roles.gather(self.matching.group).otherwise(Labels(piped, ["pp"])), self.run.tables.places.is_kv
+        return Labels(is_kv.astype(np.int32) - 1, [KV_ROLE]).otherwise(roles) if is_kv.any() else roles
 
     @cached_property
     def is_pair(self) -> Array:

@@ -21,7 +21,6 @@ from commscope.columnar.groupby import (
     order_by,
     ordinals,
 )
-from commscope.model.step_markers import serving_phase
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,10 @@ class RunTables:
     tables: Reduction
     steps_selected: bool
     steps: StepIndex
+    token_bytes: int | None = None  # of a token's hidden state, if the user gave the model
 
     @staticmethod
-    def of(numbering: RankNumbering, tables: Reduction, steps_selected: bool) -> RunTables:
+    def of(numbering: RankNumbering, tables: Reduction, steps_selected: bool, token_bytes: int | None) -> RunTables:
         """With the steps lined up by their numbers."""
         table, timelines = tables.rank_steps, numbering.timelines
         rows = order_by(table.timeline)
@@ -93,7 +93,7 @@ class RunTables:
         timeline, step_index = table.timeline[rows], np.full(len(table), NONE, np.int32)
         job, rank = Labels.of(each.job for each in timelines).codes, np.array([each.rank for each in timelines], int)
         step_index[rows] = group_ids(job[timeline], ordinals(rank[timeline], table.step[rows]), table.step[rows])[0]
-        return RunTables(numbering, tables, steps_selected, StepIndex.of(table, step_index, False))
+        return RunTables(numbering, tables, steps_selected, StepIndex.of(table, step_index, False), token_bytes)
 
     @cached_property
     def ranks(self) -> Array:
@@ -181,20 +181,8 @@ class RunTables:
         own, count = self.by_rank_step, self.step_count + 1
         return count_distinct_by(own.step_index[chosen] % count, own.rank_index[chosen], count)
 
-    @cached_property
-    def step_markers(self) -> Labels:
-        """By step. Where one rank prefills and the others decode, they all take as long as the prefill."""
-        markers, rows = self.tables.rank_steps.marker, np.flatnonzero(self.by_rank_step.step_index >= 0)
-        tokens = markers.map(_prefill_size, 0, np.int64)[rows]
-        return markers[rows[argmin_by(self.by_rank_step.step_index[rows], -tokens, self.step_count)]]
-
     def step_number(self, step_index: int) -> int | None:
         return optional(self.steps.numbers[step_index])
-
-
-def _prefill_size(marker: str) -> int:
-    phase, tokens = serving_phase(marker)
-    return (phase == "prefill") + (tokens or 0)
 
 
 def optional(value: float | np.number) -> int | None:

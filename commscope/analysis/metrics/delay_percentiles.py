@@ -10,7 +10,7 @@ from commscope.analysis.join.matched_job import MatchedJob
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array, group_ids, nearest_rank, ordinals, percentile, sum_by
 from commscope.columnar.samples import Classes, Samples
-from commscope.model.step_markers import serving_phase
+from commscope.model.batches import work_class
 from commscope.result.schema import Distribution, Tails
 
 _LEAST_STEPS_FOR_PLACES = 3  # for a median at each place in the step
@@ -67,7 +67,7 @@ def _like_calls(job: MatchedJob, rows: Array) -> Classes:
     place, rank_step = np.full(len(by_place), NONE), run.tables.places.rank_step[rows]
     if by_place.any():
         place[by_place] = ordinals(rank_step, comms.op[rows])[by_place]
-    phase = run.tables.rank_steps.marker.rename(lambda name: str(serving_phase(name)))
+    phase = run.tables.rank_steps.marker.rename(work_class)
     return Classes.of(*keys, place, phase.gather(np.where(by_place, rank_step, NONE)))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
+from commscope.model.batches import batch_of
 from commscope.model.codes import NoteCode, Severity
 from commscope.model.notes import Note, noted
 from commscope.model.vocabulary import P2P
@@ -19,6 +20,10 @@ _RECORD_GROUPS = (
     "Collectives name no group, so their waits are unknown. To record groups, use PyTorch 2.3 or later with CPU "
     "activity on, nsys export --include-blobs=true, or a table's `group` column."
 )
+_FROM_TOKENS = (
+    "All-reduces state no size, so each was taken as its iteration's tokens times {:,} bytes, a hidden state in 16 "
+    "bits. That is too little if the batch was padded for a graph, or gathered over data-parallel ranks."
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class MatchCounts:
     # Communication events.
     events: int
     unsized: int
+    sized_by_tokens: int
     single: int  # in no such collective
     unmatched: int  # of those, the ones that should have a partner
     ambiguous: int  # of those, the ones that fit none of their rank's groups
@@ -48,6 +54,7 @@ class MatchCounts:
             collectives=int(np.count_nonzero(job.collectives.members > 1)),
             events=len(comms),
             unsized=int(np.count_nonzero(comms.bytes < 0)),
+            sized_by_tokens=job.sized_by_tokens,
             single=int(np.count_nonzero(~matched)),
             unmatched=int(np.count_nonzero(unmatched)),
             ambiguous=int(np.count_nonzero(unmatched & (matching.group < 0))),
@@ -68,12 +75,17 @@ class MatchCounts:
 
     def notes(self, run: RunTables) -> list[Note]:
         message = "Collectives have no recorded size, so they have no bandwidth and the tail ratio may mix sizes."
-        unsized = noted(NoteCode.UNKNOWN_SIZES, message, self.unsized)
+        if not run.token_bytes and any(map(batch_of, run.tables.rank_steps.marker.values)):
+            message += " For a server's all-reduces, give --model-config."
+        sizes = [
+            noted(NoteCode.UNKNOWN_SIZES, message, self.unsized),
+            noted(NoteCode.SIZES_FROM_TOKENS, _FROM_TOKENS.format(run.token_bytes or 0), self.sized_by_tokens),
+        ]
         if len(run.ranks) == 1:
             message = (
                 "One rank cannot tell waiting from transfer, or name a straggler. Give the other ranks' traces too."
             )
-            return [noted(NoteCode.SINGLE_RANK, message, bool(self.events)), unsized]
+            return [noted(NoteCode.SINGLE_RANK, message, bool(self.events)), *sizes]
         groupless = self.groupless * (self.groupless > _FEW_UNMATCHED * self.events and not run.lacks_ranks)
         severity: Severity = "warning" if self.unmatched > _FEW_UNMATCHED * self.events else "info"
         return [
@@ -100,5 +112,5 @@ class MatchCounts:
                 "Collectives name no group; it was inferred from which ranks finish together.",
                 self.inferred,
             ),
-            unsized,
+            *sizes,
         ]

@@ -10,6 +10,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from commscope.model.batches import EMPTY
 from commscope.result.mean_step import mean_times, own_figure, phase_weights
 from commscope.result.phase_names import PARTIAL, SERVING, choose_phase, step_unit
 from commscope.result.schema import Phase, Step, StepTraffic
@@ -20,6 +21,7 @@ _CUT_OFF = 0.5  # of the shortest other step; a last step shorter still was ende
 _CUT_IN = 0.95  # likewise for a first step, if it lacks a stall before its first kernel that the others have
 _LEAST_STEPS = 3  # to tell which are the ordinary ones
 _LONGEST_CYCLE = 256  # steps
+_MARKED = {*SERVING, EMPTY}
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def with_phases(steps: Sequence[Step], traffic: Sequence[StepTraffic], signs: Se
         if (duration := own_figure(step, "duration_ns"))
     }
     rows = [
-        replace(step, phase=own.name if own.name in SERVING else None) for step, own in zip(steps, signs, strict=True)
+        replace(step, phase=own.name if own.name in _MARKED else None) for step, own in zip(steps, signs, strict=True)
     ]
     is_marked = any(step.step is not None for step in steps)
     for name, own in (_phases(timed, len(steps)) if is_marked else {None: timed}).items():
@@ -74,7 +76,7 @@ def with_phases(steps: Sequence[Step], traffic: Sequence[StepTraffic], signs: Se
 
 def _phases(timed: _Steps, count: int) -> dict[str | None, _Steps]:
     names = {index: seen.signs.name for index, seen in timed.items()}
-    if len(set(names.values())) == 1 and not set(names.values()) & set(SERVING):
+    if len(set(names.values())) == 1 and not set(names.values()) & _MARKED:
         names = dict.fromkeys(names)  # what every step does sets none apart
     unnamed = {index: timed[index] for index, name in names.items() if name is None}
     for index in _cut_short(unnamed, count):

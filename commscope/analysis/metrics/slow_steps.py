@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from commscope.analysis.join.run_tables import RunTables
+from commscope.analysis.join.step_batches import step_batches, step_jobs
 from commscope.analysis.metrics.step_waits import StepWaits
 from commscope.analysis.reduce.tables import Doing
 from commscope.columnar.columns import Labels
@@ -20,10 +21,10 @@ from commscope.columnar.groupby import (
     lookup,
     max_by,
     median_by,
+    min_by,
     order_by,
     sum_by,
 )
-from commscope.model.step_markers import serving_phase
 
 # Noise alone passes a robust z-test in one short run of eight, so the excess must also matter.
 _LEAST_Z, _LEAST_EXCESS, _LEAST_EXCESS_NS = 3.5, 0.10, 50_000
@@ -43,10 +44,12 @@ class StepTimes:
     judged: Array  # whether it has enough comparable steps to be called slow
     slow: Array
     design: Array  # 0, or a number that it shares with the steps that differ from the usual ones as it does
+    more_work_ns: Array  # how much longer than a typical one it should take
 
     @property
     def excess_ns(self) -> Array:
-        excess: Array = np.where(self.typical >= 0, self.duration_ns - self.duration_ns[self.typical], 0)
+        level = self.duration_ns - self.more_work_ns
+        excess: Array = np.where(self.typical >= 0, level - level[self.typical], 0)
         return excess
 
     @property
@@ -104,7 +107,7 @@ def _designs(run: RunTables, waits: StepWaits, phase: Array, duration_ns: Array)
 
 
 def time_steps(run: RunTables, waits: StepWaits) -> StepTimes:
-    """Prefills are like others of the same length only. Without any compute recorded, a step spans its collectives."""
+    """Iterations are like others of as much work only. With no compute recorded, a step spans its collectives."""
     rank_steps = run.tables.rank_steps
     counted = (run.by_rank_step.step_index >= 0) & (
         run.by_rank_step.has_exposure if run.exposed_ranks else run.by_timeline.has_comm[rank_steps.timeline]
@@ -112,24 +115,29 @@ def time_steps(run: RunTables, waits: StepWaits) -> StepTimes:
     step_index = run.by_rank_step.step_index[counted]
     ranks = count_by(step_index, run.step_count)
     duration = (sum_by(step_index, rank_steps.window_ns[counted], run.step_count) + ranks // 2) // np.maximum(ranks, 1)
-    phases = 2 * Labels.of(str(serving_phase(name or "")) for name in run.step_markers.tolist()).codes
+    batches = step_batches(run)
+    phases = 2 * Labels.of(batch.work_class if batch else "" for batch in batches).codes
     phases += steps_doing(run, Doing.EVALUATION)
-    jobs = Labels.of(timeline.job for timeline in run.numbering.timelines).codes[rank_steps.timeline]
-    phases = group_ids(phases, max_by(run.by_rank_step.step_index + 1, jobs, run.step_count + 1)[1:])[0]
+    phases = group_ids(phases, step_jobs(run))[0]
     design = _designs(run, waits, phases, duration)
     peer_class, count = group_ids(np.where(duration > 0, phases, -1 - np.arange(run.step_count)), design)
-    usual = np.arange(run.step_count) < (_level_shift(duration) if count == 1 else run.step_count)
+    # A later chunk of a prompt attends to more. If no marker says how much, what every rank computes is no delay.
+    is_chunk = np.array([bool(batch and batch.has_prefill and batch.attention is None) for batch in batches], bool)
+    work = np.where(is_chunk & (ranks > 0), min_by(step_index, rank_steps.compute_ns[counted], run.step_count), 0)
+    work -= median_by(peer_class, work, count)[peer_class]
+    level = duration - work
+    usual = np.arange(run.step_count) < (_level_shift(level) if count == 1 else run.step_count)
     median, peers = (
-        median_by(peer_class[usual], duration[usual], count)[peer_class],
+        median_by(peer_class[usual], level[usual], count)[peer_class],
         count_by(peer_class, count)[peer_class],
     )
-    excess = duration - median
+    excess = level - median
     sigma = _SIGMAS_PER_MAD * median_by(peer_class[usual], np.abs(excess[usual]), count)[peer_class]
     judged = peers >= LEAST_COMPARABLE_STEPS
     real = excess - sum_by(step_index, waits.start_skew_ns[counted], run.step_count) // np.maximum(ranks, 1)
     slow = judged & (real > _LEAST_Z * sigma) & (real > np.maximum(_LEAST_EXCESS * median, _LEAST_EXCESS_NS))
     typical = np.where(peers > 1, argmin_by(peer_class, np.abs(excess), count)[peer_class], NONE)
-    return StepTimes(duration, typical, judged, slow, design)
+    return StepTimes(duration, typical, judged, slow, design, work)
 
 
 def beside_typical(run: RunTables, times: StepTimes, own: Array) -> tuple[Array, Array]:

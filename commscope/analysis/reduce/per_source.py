@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from commscope.analysis.reduce.buckets import Buckets, Work
+from commscope.analysis.reduce.copy_tables import SMALL_COPY_BYTES, CopyTotals
 from commscope.analysis.reduce.device_work import with_whole_collectives, without_early_starts
 from commscope.analysis.reduce.graph import build_graph
 from commscope.analysis.reduce.host.activity import Activity
@@ -18,20 +19,13 @@ from commscope.analysis.reduce.host.sites import call_places
 from commscope.analysis.reduce.host.waits import find_waits
 from commscope.analysis.reduce.host.why_exposed import exposed_pieces
 from commscope.analysis.reduce.host.why_idle import explain_idling
+from commscope.analysis.reduce.kv_copies import is_kv_copy, kv_copies
 from commscope.analysis.reduce.overlap_cost import overlap_costs
 from commscope.analysis.reduce.rank_steps import cut_rank_steps
 from commscope.analysis.reduce.slicing import join_bytes
-from commscope.analysis.reduce.tables import (
-    OUTSIDE,
-    SMALL_COPY_BYTES,
-    CommPlaces,
-    CopyTotals,
-    HostRecord,
-    OpTotals,
-    RankSteps,
-    Reduction,
-)
+from commscope.analysis.reduce.tables import OUTSIDE, CommPlaces, HostRecord, OpTotals, RankSteps, Reduction
 from commscope.analysis.reduce.unknown_kernels import unknown_kernels
+from commscope.columnar.columns import lean
 from commscope.columnar.groupby import (
     NONE,
     Array,
@@ -112,7 +106,8 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
     called = call_places(work, activity, rows, rank_step[rows], rank_steps.step[rank_step[rows]] >= 0)
     comms, exposed = work.events.take(rows), sum_by(pieces.comm, pieces.duration_ns, len(rows))
     early = _is_early(comms, rank_step[rows], rank_steps, kept, timelines)
-    places = CommPlaces(rank_step[rows], graph.node[rows], exposed, called, early)
+    is_kv, in_pass = is_kv_copy(work, rank_steps, call), _is_in_pass(comms, rank_steps, rank_step[rows])
+    places = CommPlaces(rank_step[rows], graph.node[rows], exposed, called, early, lean(in_pass), lean(is_kv[rows]))
     unused = {name: getattr(Events.make(len(rows)), name) for name in _NOT_FOR_THE_JOIN}
     own, count = places.rank_step, len(rank_steps)
     rank_steps = rank_steps.replace(
@@ -129,6 +124,7 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
         kernel_runs=kernel_runs,
         gradient_calls=gradient_calls(work, activity.spans, rows, graph.by_launch),
         chores=find_chores(work, activity, graph.nodes, graph.node),
+        kv=kv_copies(work, buckets, is_kv, rank_step, rows, exposed),
         marks=marks_in({*host.name.values, *events.name.values}),
         largest_group=int(comms.group_size.max(initial=0)),
         rank_steps=rank_steps,
@@ -153,6 +149,12 @@ def _is_early(comms: Events, rank_step: Array, rank_steps: RankSteps, kept: Arra
     lost = min_by(comms.timeline[dropped], comms.start_ns[dropped], timelines)[comms.timeline]
     early: Array = ((comms.start_ns <= ends) | (first > len(rank_steps))) & (comms.start_ns < lost)
     return early
+
+
+def _is_in_pass(comms: Events, rank_steps: RankSteps, rank_step: Array) -> Array:
+    since = np.where(comms.launch_ns == NONE, comms.start_ns, comms.launch_ns) - rank_steps.marked_ns[rank_step]
+    within: Array = (since >= 0) & (since < rank_steps.marker_ns[rank_step])
+    return within
 
 
 def _lead_ns(work: Work, host: Events, markers: Events, host_record: Array) -> Array:

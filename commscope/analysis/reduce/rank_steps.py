@@ -3,8 +3,9 @@
 import numpy as np
 
 from commscope.analysis.reduce.buckets import Buckets, Work
+from commscope.analysis.reduce.request_waits import request_waits_ns
 from commscope.analysis.reduce.tables import OUTSIDE, RankSteps
-from commscope.columnar.columns import Labels
+from commscope.columnar.columns import lean
 from commscope.columnar.groupby import (
     NONE,
     Array,
@@ -18,12 +19,11 @@ from commscope.columnar.groupby import (
     run_starts,
     sum_by,
 )
+from commscope.model.batches import by_batch
 from commscope.model.events import Events
-from commscope.model.step_markers import follows_no_request
 from commscope.model.vocabulary import COPY, D2H, H2D
 
 _EARLIEST = np.iinfo(np.int64).min // 4
-_LEAST_REQUEST_WAIT_NS = 10_000_000  # a scheduler needs less between the chunks of one prompt
 
 
 def launch_order_ns(work: Work, timelines: int) -> Array:
@@ -60,7 +60,9 @@ def cut_rank_steps(
     window_ends = np.maximum(max_by(events.timeline, work.ends, timelines), window_starts)
     marker_row = first_by(marked, count)
     marker = markers.name.gather(marker_row).compact()
-    paused = _request_waits_ns(work, buckets, marker, timeline, starts, ends, gather(markers.start_ns, marker_row))
+    is_iteration, marked_ns = by_batch(marker, lambda _: True, bool), gather(markers.start_ns, marker_row)
+    began = np.clip(work.axis.place(timeline, np.minimum(marked_ns, turn)), starts, ends)
+    paused = request_waits_ns(buckets, marker, timeline, starts, began)
     starts += paused
     copies = {}
     for name, direction in (("exposed_load_ns", H2D), ("exposed_store_ns", D2H)):
@@ -81,6 +83,8 @@ def cut_rank_steps(
         starts - work.axis.shift[timeline],
         **times,
         lead_ns=lead_ns[timeline] * (starts == window_starts[timeline]),
+        marked_ns=lean(marked_ns * is_iteration),
+        marker_ns=lean(gather(markers.duration_ns, marker_row) * is_iteration),
         request_wait_ns=sum_by(timeline, paused, timelines)[timeline] * (step == OUTSIDE),
         host_record=host_record[timeline],
         **dict.fromkeys(("is_first", "is_last"), np.zeros(count, bool)),
@@ -92,17 +96,6 @@ def cut_rank_steps(
     opens = run_starts(rank_steps.timeline[busy])
     edges[0, busy], edges[1, busy] = opens, np.roll(opens, -1)
     return rank_steps.replace(is_first=edges[0], is_last=edges[1]), np.argsort(order).astype(np.int32)[own]
-
-
-def _request_waits_ns(
-    work: Work, buckets: Buckets, marker: Labels, timeline: Array, starts: Array, ends: Array, marked_ns: Array
-) -> Array:
-    """By rank step: the pause before its marker, if that shows that the server had no request in flight."""
-    rows, paused = np.flatnonzero(marker.test(follows_no_request)), np.zeros(len(starts), np.int64)
-    began = np.clip(work.axis.place(timeline[rows], marked_ns[rows]), starts[rows], ends[rows])
-    pause = began - starts[rows]
-    paused[rows] = pause * ((pause >= _LEAST_REQUEST_WAIT_NS) & (buckets.busy.within(starts[rows], began) == 0))
-    return paused
 
 
 def rank_steps_at(work: Work, rank_steps: RankSteps, placed: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from commscope.analysis.reduce.copy_tables import CopyTotals, KvCopies
 from commscope.base.memory import release_freed_memory
 from commscope.columnar.columns import Columns, Labels
 from commscope.columnar.groupby import NONE, Array, gather
@@ -96,6 +97,8 @@ class RankSteps(Columns):
     exposed_store_ns: Array  # and the device-to-host part
     lead_ns: Array  # how long its timeline had run before it with no work, if it is the first
     request_wait_ns: Array  # outside the steps: the part of idle_ns in which a server had no request
+    marked_ns: Array  # of a server's iteration: when its marker began
+    marker_ns: Array  # and how long that lasted
     is_first: Array  # of its capture, whichever steps were selected
     is_last: Array
     doing: Array
@@ -112,9 +115,11 @@ class CommPlaces(Columns):
 
     rank_step: Array
     node: Array
-    exposed_ns: Array  # where several run at once, an exposed instant goes to the one that started first
+    exposed_ns: Array  # where several run at once, an exposed instant goes to one of them
     call_place: Labels  # encoded
     is_early: Array  # it may be its capture's first collective
+    in_pass: Array  # it was launched within a server's marker, and so not by sampling or a draft
+    is_kv: Array  # it is a peer copy of a server's KV cache
 
 
 @dataclass(frozen=True)
@@ -254,26 +259,7 @@ class OpTotals(Columns):
     exposed_ns: Array
 
 
-SMALL_COPY_BYTES = 256 << 10  # below this, a copy's fixed cost of several microseconds outweighs its bytes
-
-
-@dataclass(frozen=True)
-class CopyTotals(Columns):
-    timeline: Array
-    direction: Array
-    count: Array
-    bytes: Array  # NONE if any copy's size is unknown
-    median_bytes: Array
-    max_bytes: Array
-    large_ns: Array  # the time of those that are not small
-    pinned: Array
-    pageable: Array
-    busy_ns: Array
-    burst_ns: Array
-    exposed_ns: Array
-
-
-_STEP_TOTALS = ("idle", "idle_spans", "overlap", "kernels", "kernel_runs")
+_STEP_TOTALS = ("kv", "idle", "idle_spans", "overlap", "kernels", "kernel_runs")
 _TIMELINE_TOTALS = ("ops", "copies")
 
 
@@ -298,6 +284,7 @@ class Reduction:
     kernel_runs: KernelRuns
     gradient_calls: GradientCalls
     chores: Chores
+    kv: KvCopies
     marks: frozenset[str]  # of frameworks and their settings
     largest_group: int
 

@@ -30,6 +30,7 @@ DEFAULT_REPORT = "commscope-report.html"
     help="Judge bandwidth against this output of nccl-tests, rccl-tests or hccl_test. If it does not say what was "
     "run, write FILE,op=all_reduce,ranks=8.",
 )
+@shared.model_option
 @click.option("--flops-per-step", metavar="N", type=float, help="The model's FLOPs a step, over all ranks, for MFU.")
 @click.option("--peak-tflops", metavar="N", type=float, help="One device's peak TFLOP/s, for MFU.")
 @click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Store this in the result. Repeatable.")

@@ -42,9 +42,7 @@ def regression_checks(
     notes: list[Note] = []
     for phase in phases:
         trial = Trial(base, new, phase, margin, least_change_ns)
-        prompts = [
-            note.message for run in new for note in comparability.other_prompts(base[0], run) if phase == "prefill"
-        ]
+        prompts = [note.message for run in new for note in comparability.other_prompts(base[0], run, [phase])]
         for name, decision in zip(_LABELS, (weigh_exposure(trial), weigh_step_time(trial)), strict=True):
             is_excused = decision.verdict == "pass" and decision.estimate.change > decision.limit  # since the step held
             unmeasured = cut if name == "step_time" or is_excused else []

@@ -93,4 +93,4 @@ class Reading:
     def layout(self, request: Request) -> Layout:
         labels, read = [task.source.label for task, _ in self.sources], [own for _, own in self.sources]
         numbering = number_ranks([own.header for own in read], labels, [own.windows for own in read])
-        return Layout(numbering.select(request.ranks), self.batches, request.steps is not None)
+        return Layout(numbering.select(request.ranks), self.batches, request.steps is not None, request.token_bytes)

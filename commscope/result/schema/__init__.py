@@ -21,11 +21,8 @@ from commscope.result.schema.diagnoses import (
     ExpertPhase,
     Experts,
     LinkRate,
-    Prefill,
     ReferenceCurve,
     ReferenceGap,
-    Serving,
-    ServingPhase,
     Share,
     SizeBin,
     SlowPath,
@@ -43,6 +40,7 @@ from commscope.result.schema.document import (
 from commscope.result.schema.logs import EnqueueSkew, Hang, HangStack, HangWait, LateRank
 from commscope.result.schema.phases import OutsideSteps, Phase
 from commscope.result.schema.record import Distribution, Record
+from commscope.result.schema.serving import BatchSize, HandOver, KvTraffic, PassCalls, Prefill, Serving, ServingPhase
 from commscope.result.schema.sites import IdleSpan, OverlapCost, ReasonName, Site, WhyExposed, WhyIdle
 from commscope.result.schema.totals import Clock, GroupOp, Op, Rank, Step, StepTraffic, Summary, Times, Traffic
 
@@ -50,6 +48,7 @@ __all__ = [
     "SCHEMA_VERSION",
     "Advice",
     "BandwidthFit",
+    "BatchSize",
     "CauseName",
     "Clock",
     "Copies",
@@ -67,16 +66,19 @@ __all__ = [
     "Finding",
     "FindingEvidence",
     "GroupOp",
+    "HandOver",
     "Hang",
     "HangStack",
     "HangWait",
     "Hop",
     "IdleSpan",
+    "KvTraffic",
     "LateRank",
     "LinkRate",
     "Op",
     "OutsideSteps",
     "OverlapCost",
+    "PassCalls",
     "Pattern",
     "Phase",
     "Postmortem",

@@ -1,4 +1,4 @@
-"""Copies, experts, serving, links and efficiency."""
+"""Copies, experts, links and efficiency."""
 
 from typing import Literal
 
@@ -38,29 +38,6 @@ class Experts(Record, frozen=True, kw_only=True):
     imbalance_cost_ns: int | None = None
     hidden_transfers: bool = False
     most_exposed_ns: int | None = None  # all-to-all and fused kernels
-
-
-class ServingPhase(Record, frozen=True, kw_only=True):
-    """The mean iteration of one phase."""
-
-    phase: Literal["prefill", "decode"]
-    iterations: int
-    duration_ns: int
-    exposed_load_ns: int
-    exposed_comm_ns: int
-
-
-class Prefill(Record, frozen=True, kw_only=True):
-    step: int | None
-    tokens: int | None
-    duration_ns: int
-    exposed_load_ns: int
-    exposed_comm_ns: int
-
-
-class Serving(Record, frozen=True, kw_only=True):
-    phases: list[ServingPhase]
-    prefills: list[Prefill]
 
 
 class Share(Record, frozen=True, kw_only=True):

@@ -6,10 +6,11 @@ from msgspec import structs
 
 from commscope.model.notes import Note
 from commscope.result.schema.blame import Postmortem, Stragglers, WhatIf
-from commscope.result.schema.diagnoses import Copies, Efficiency, Experts, Serving, Topology
+from commscope.result.schema.diagnoses import Copies, Efficiency, Experts, Topology
 from commscope.result.schema.logs import EnqueueSkew, Hang
 from commscope.result.schema.phases import OutsideSteps, Phase
 from commscope.result.schema.record import Record
+from commscope.result.schema.serving import Serving
 from commscope.result.schema.sites import OverlapCost, Site, WhyExposed, WhyIdle
 from commscope.result.schema.totals import Clock, GroupOp, Op, Rank, Step, StepTraffic, Summary, Times
 

@@ -50,6 +50,8 @@ class Evidence:
     def of_finding(self, finding: Finding) -> list[Link]:
         concern = _CONCERNS.get(finding.code)
         links = self.of_sites(finding.sites) or self._own(finding)
+        if finding.code in (FindingCode.KV_TRANSFER, FindingCode.UNEVEN_BATCHES):
+            return [Link("Serving", "serving")] * bool(self.document.serving)
         if concern == Concern.COPIES:
             serving = self.document.serving
             links += [Link("Prefills", "prefills")] * bool(serving and serving.prefills and "h2d" in finding.code)

@@ -1,4 +1,4 @@
-"""Sections for particular workloads: mixtures of experts, serving and host copies."""
+"""Sections for particular workloads: mixtures of experts, and host copies."""
 
 from commscope.model.codes import Concern, FindingCode
 from commscope.reports.html.components import caveats, tables
@@ -57,35 +57,6 @@ def _expert_figures(experts: Experts, step: Phase) -> Figures:
         detail = "In all, if fused kernels did nothing but communicate."
         figures.append(Figure("Exposed at most", units.duration(experts.most_exposed_ns), detail))
     return Figures(figures)
-
-
-def serving_section(document: Document) -> Section | None:
-    if (serving := document.serving) is None:
-        return None
-    times = (
-        tables.time("Duration", "duration_ns"),
-        tables.time("Exposed loads", "exposed_load_ns"),
-        tables.share("Share", lambda row: row.exposed_load_ns / max(row.duration_ns, 1)),
-        tables.time("Exposed communication", "exposed_comm_ns"),
-        tables.share("Share", lambda row: row.exposed_comm_ns / max(row.duration_ns, 1)),
-    )
-    phase = (tables.words("Phase", "phase"), tables.count("Iterations", "iterations"))
-    return section(
-        "serving",
-        "Serving",
-        tables.table("The mean iteration", serving.phases, *phase, *times),
-        tables.table(
-            "Prefills",
-            serving.prefills,
-            tables.number("Step", "step"),
-            tables.count("Tokens", "tokens"),
-            *times,
-            by="duration_ns",
-            kept="the longest",
-            caption="The part of time to first token that a trace can see.",
-            id="prefills",
-        ),
-    )
 
 
 def copy_section(document: Document) -> Section | None:

@@ -25,10 +25,10 @@ from commscope.columnar.groupby import (
     sum_by,
 )
 from commscope.columnar.intervals import Axis, Cover, outer_spans, reach_before
+from commscope.model.batches import batch_of
 from commscope.model.events import LATEST_NS
 from commscope.model.host_spans import without_addresses
 from commscope.model.program_places import enclosing_name, is_opaque, is_wrapper, user_source, without_counters
-from commscope.model.step_markers import serving_phase
 from commscope.model.vocabulary import ANNOTATION, CALL, OPERATOR
 
 STALL_NS = 1_000_000  # a longer gap is a stall; launching a kernel takes a hundredth of this
@@ -79,7 +79,7 @@ def explain_idling(
 def _sorts(rank_steps: RankSteps, chosen: Array) -> Array:
     """By rank step, a number from 0 that it shares with the steps of its timeline that are sure to be of its phase."""
     own, sort = rank_steps.take(chosen), np.full(len(rank_steps), NONE)
-    phase = own.marker.rename(lambda name: serving_phase(name)[0]).codes
+    phase = own.marker.rename(lambda name: batch.phase if (batch := batch_of(name)) else None).codes
     ids, count = group_ids(own.timeline, own.step != OUTSIDE, phase, own.doing, own.comms)
     sort[chosen] = np.minimum(ordinals(own.timeline[first_by(ids, count)]), _MOST_SORTS - 1)[ids]
     return sort
