@@ -23,6 +23,19 @@ SAMPLES: dict[str, Job | Serving] = {
     "kv_offload_simulated": Serving(
         tp=2, layers=4, requests=3, decodes=4, kv_load="saturated", kv_bytes=2**27, prefill_layer_ns=5_000_000
     ),
+    "serving_simulated": Serving(
+        tp=2,
+        layers=4,
+        requests=3,
+        chunks=2,
+        decodes=4,
+        decode_batch=1,
+        batch_growth=4,
+        pause_ns=50_000_000,
+        prompt_tokens=2048,
+        prefill_layer_ns=2_000_000,
+        decode_layer_ns=150_000,
+    ),
 }
 
 

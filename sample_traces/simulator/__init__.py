@@ -4,7 +4,7 @@ Nothing here imports commscope, so the answers are independent of the code that 
 """
 
 from .faults import FasterOp, Fault, HostStall, HotExpert, SlowCopy, SlowDevice, SlowLink
-from .run import Run, simulate
+from .run import Run, simulate, simulate_two_servers
 from .spec import Job, Serving
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "SlowDevice",
     "SlowLink",
     "simulate",
+    "simulate_two_servers",
 ]

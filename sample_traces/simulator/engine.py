@@ -49,11 +49,11 @@ class Engine:
         self._slowdowns: dict[type[Slowdown], Floats] = {}
 
     @contextmanager
-    def step(self, number: int, marker: str) -> Iterator[None]:
+    def step(self, number: int, marker: str | None) -> Iterator[None]:
         self._step = number
         self._step_factor = self._run_factor * float(self._draw(self.spec.step_noise, 1)[0])
         self._slowdowns.clear()
-        starts_ns = [stage.host_ns for stage in self.stages]
+        starts_ns = [stage.host_ns for stage in self.stages] if marker else []
         for stage in self.stages:
             stage.step = number
         for fault in self.spec.faults:
@@ -61,8 +61,8 @@ class Engine:
                 stage = self.stage_of(fault.rank)
                 stage.hold_host(fault.span, stage.host_ns + (stage.ranks == fault.rank) * int(fault.duration_ns))
         yield
-        for stage, start_ns in zip(self.stages, starts_ns, strict=True):
-            stage.spans.append(Span(marker, "step", number, start_ns, stage.host_ns))
+        for stage, start_ns in zip(self.stages, starts_ns, strict=False):
+            stage.spans.append(Span(marker or "", "step", number, start_ns, stage.host_ns))
 
     def stage_of(self, rank: int) -> Stage:
         return self.stages[rank // len(self.stages[0].ranks)]

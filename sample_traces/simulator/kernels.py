@@ -19,6 +19,10 @@ class Kernel:
     nccl_name: str | None = None  # its "Collective name"; only NCCL kernels have args and an annotation
     blocks_host: bool = False
 
+    @property
+    def is_memcpy(self) -> bool:
+        return self.name.startswith("Memcpy")
+
 
 def _gemm(layout: str, tile: str) -> Kernel:
     name = f"sm90_xmma_gemm_bf16bf16_bf16f32_f32_{layout}_n_tilesize{tile}_warpgroupsize2x1x1_execute_kernel__5x_cublas"
@@ -43,6 +47,7 @@ MLP = _gemm("tn", "128x256x64")
 MLP_BACKWARD = _gemm("nt", "128x256x64")
 ATTENTION = Kernel("void flash::flash_fwd_kernel<128, true>(flash::Flash_fwd_params)", "FlashAttnFunc")
 ATTENTION_BACKWARD = Kernel("void flash::flash_bwd_kernel<128, true>(flash::Flash_bwd_params)", "FlashAttnFuncBackward")
+DRAFT = _gemm("tn", "64x64x64")
 ROUTER = Kernel("void at::native::sbtopk::gatherTopK<float, unsigned int, 2, false>(float const*)", "aten::topk")
 ROUTER_BACKWARD = Kernel("void at::native::_scatter_gather_elementwise_kernel<128, 8>(int)", "aten::scatter_")
 EXPERTS = Kernel("void cutlass::device_kernel<GroupedGemmFprop<bfloat16_t>>(Params)", "aten::_grouped_mm")
@@ -51,6 +56,7 @@ GRAD_NORM = Kernel("void at::native::reduce_kernel<512, 1, NormTwoOps<float>>(Re
 OPTIMIZER = Kernel("void at::native::multi_tensor_apply_kernel<FusedAdamMathFunctor<float>>()", "aten::_fused_adamw_")
 
 PINNED_COPY = Kernel("Memcpy HtoD (Pinned -> Device)", "aten::copy_", "copy")
+PEER_COPY = Kernel("Memcpy PtoP (Device -> Device)", "aten::copy_", "comm")
 PAGEABLE_COPY = Kernel("Memcpy HtoD (Pageable -> Device)", "aten::copy_", "copy", blocks_host=True)
 
 ALL_REDUCE = _nccl("AllReduce_Sum_bf16_RING_LL", "c10d::allreduce_", "all_reduce", "allreduce")

@@ -10,6 +10,7 @@ import numpy as np
 from .engine import Engine
 from .kernels import TOKEN_BYTES
 from .layout import BASE_NS, Axis, Ints
+from .spec import Serving
 from .stage import Span, Work
 
 ELEMENT_BYTES = 2
@@ -36,6 +37,7 @@ class RankTrace:
 
     def _header(self) -> dict[str, Any]:
         engine = self._engine
+        role = engine.spec.role if isinstance(engine.spec, Serving) else "both"
         groups = [
             {
                 "pg_name": self._group_name(axis),
@@ -58,7 +60,7 @@ class RankTrace:
                 "pg_config": groups,
                 "nccl_version": "2.27.5",
             },
-            "host_name": engine.hosts.names[engine.hosts.of_rank[self._rank]],
+            "host_name": ("" if role == "both" else f"{role}-") + engine.hosts.names[engine.hosts.of_rank[self._rank]],
             "simulated": True,
             "displayTimeUnit": "ms",
             "baseTimeNanoseconds": BASE_NS,
@@ -97,16 +99,16 @@ class RankTrace:
                 ("cpu_op", "record_param_comms", link | collective),
                 ("user_annotation", f"nccl:{kernel.op}", link),
             ]
-        api = "cudaMemcpyAsync" if kernel.kind == "copy" else "cuLaunchKernelEx" if kernel.op else "cudaLaunchKernel"
+        api = "cudaMemcpyAsync" if kernel.is_memcpy else "cuLaunchKernelEx" if kernel.op else "cudaLaunchKernel"
         category = "cuda_runtime" if api.startswith("cuda") else "cuda_driver"
         calls.append((category, api, link | {"correlation": correlation}))
         for depth, (category, name, args) in enumerate(calls, start=1):
             yield self._host(category, name, called + depth * NEST_NS, returned - depth * NEST_NS, args)
 
         args = link | {"device": self._device, "stream": work.stream, "correlation": correlation} | collective
-        if kernel.kind == "copy":
+        if kernel.is_memcpy:
             args |= {"bytes": work.size_bytes, "memory bandwidth (GB/s)": round(self._size(work) / (end - start), 3)}
-        category = "gpu_memcpy" if kernel.kind == "copy" else "kernel"
+        category = "gpu_memcpy" if kernel.is_memcpy else "kernel"
         yield _complete(category, kernel.name, self._device, work.stream, start, end, args)
         yield _arrow('"ph": "s"', correlation, self._pid, self._pid, called + len(calls) * NEST_NS)
         yield _arrow('"ph": "f", "bp": "e"', correlation, self._device, work.stream, start)

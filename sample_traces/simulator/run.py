@@ -13,7 +13,7 @@ from .engine import Engine
 from .faults import Fault
 from .kineto import RankTrace
 from .layout import Floats, Ints
-from .serving import serve
+from .serving import schedule, serve
 from .spec import Job, Serving
 from .stage import Stage
 from .table import collective_table, event_table, write_table
@@ -22,6 +22,25 @@ from .training import train
 
 def simulate(job: Job | Serving) -> "Run":
     return Run(train(job) if isinstance(job, Job) else serve(job))
+
+
+def simulate_two_servers(job: Serving, notice_ns: int) -> tuple["Run", "Run"]:
+    """A prefill server, and a decode server that may fetch each cache `notice_ns` after its prefill has ended.
+
+    The decode server has one request at a time.
+    """
+    prefill = simulate(replace(job, role="prefill", admit_ns=0))
+    ends_ns = prefill.step_ends_ns.max(axis=0)[job.chunks - 1 :: job.chunks]
+    return prefill, simulate(
+        replace(
+            job,
+            role="decode",
+            decode_batch=1,
+            batch_growth=1,
+            pause_ns=0,
+            ready_ns=tuple((ends_ns + notice_ns).tolist()),
+        )
+    )
 
 
 class Run:
@@ -74,6 +93,18 @@ class Run:
     def step_ns(self) -> Ints:
         """By rank and step: from the end of all earlier work, or else the first start, to the step's last end."""
         return np.concatenate([_step_ns(stage, self.job.steps) for stage in self._engine.stages])
+
+    @cached_property
+    def step_ends_ns(self) -> Ints:
+        """By rank and step."""
+        starts_ns = np.concatenate([stage.work[0].start_ns for stage in self._engine.stages])
+        ends_ns: Ints = starts_ns[:, None] + self.step_ns.cumsum(axis=1)
+        return ends_ns
+
+    @cached_property
+    def phases(self) -> list[str]:
+        """By step of a server."""
+        return [own.phase for own in schedule(self.job)] if isinstance(self.job, Serving) else []
 
     @cached_property
     def window_ns(self) -> Ints:
@@ -131,7 +162,7 @@ def _step_ns(stage: Stage, steps: int) -> Ints:
     edges_ns[0] = stage.work[0].start_ns
     for work in stage.work:
         np.maximum(edges_ns[work.step + 1], work.end_ns, out=edges_ns[work.step + 1])
-    return np.diff(edges_ns, axis=0).T
+    return np.diff(np.maximum.accumulate(edges_ns), axis=0).T  # a step with no work takes no time
 
 
 def _union_ns(stage: Stage, kinds: tuple[str, ...]) -> Ints:

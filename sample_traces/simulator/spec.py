@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from .faults import Fault, HotExpert, RankFault
 
 Schedule = Literal["1f1b", "gpipe", "interleaved"]
+Server = Literal["vllm", "sglang"]
 KvLoad = Literal["none", "hidden", "saturated", "small", "slow_submit", "pageable"]
 
 
@@ -101,7 +102,7 @@ class Job(Cluster):
 
 @dataclass(frozen=True, kw_only=True)
 class Serving(Cluster):
-    """A vLLM-style server. Each request is one prefill iteration and then `decodes` decode iterations."""
+    """A server. Each request is a prefill in `chunks` iterations, and then `decodes` decode iterations."""
 
     tp: int = 2
     layers: int = 4
@@ -109,6 +110,21 @@ class Serving(Cluster):
     decodes: int = 4
     prompt_tokens: int = 888
     decode_batch: int = 8
+    batch_growth: int = 1  # each request's decode batch is so many times the last one's
+
+    server: Server = "vllm"
+    chunks: int = 1  # of `prompt_tokens` each. A chunk attends to all before it
+    mixed: bool = False  # the last request's batch decodes on beside each later prefill
+    detailed: bool = False  # markers state the attention's work
+    draft_passes: int = 0  # of speculative decoding, in each decode iteration
+    marks_drafts: bool = True  # SGLang's; vLLM never marks them
+    pause_ns: int = 0  # with no request, before each but the first
+
+    # One of two servers, which `simulate_two_servers` sets up.
+    role: Literal["both", "prefill", "decode"] = "both"
+    ready_ns: tuple[int, ...] = ()  # when a decode server may fetch each request's cache
+    admit_ns: int = 0  # from the end of that until it schedules the request
+    peer_copies: bool = True  # or else the cache comes by RDMA, which leaves no event
 
     kv_load: KvLoad = "none"
     kv_bytes: int = 2**26  # loaded before each layer of a prefill
@@ -121,11 +137,18 @@ class Serving(Cluster):
 
     @property
     def steps(self) -> int:
-        return self.requests * (1 + self.decodes)
+        """A decode server fetches each cache in an iteration that runs no batch."""
+        return self.requests * ((1 if self.role == "decode" else self.chunks) + self.decodes * (self.role != "prefill"))
 
     def __post_init__(self) -> None:
-        if min(self.tp, self.layers, self.requests) < 1:
-            raise ValueError("tp, layers and requests must be at least 1")
+        if min(self.tp, self.layers, self.requests, self.chunks, self.batch_growth) < 1:
+            raise ValueError("tp, layers, requests, chunks and batch_growth must be at least 1")
+        if self.server not in get_args(Server):
+            raise ValueError(f"server must be one of {get_args(Server)}")
+        if self.mixed and (self.pause_ns or self.server != "vllm"):
+            raise ValueError("mixed batches need vllm, and requests in flight at all times")
+        if self.role == "decode" and (len(self.ready_ns) != self.requests or self.server != "vllm"):
+            raise ValueError("a decode server needs vllm, and a time in ready_ns for each request")
         if self.kv_load not in get_args(KvLoad):
             raise ValueError(f"kv_load must be one of {get_args(KvLoad)}")
         self._check_faults(self.world_size, self.steps, has_experts=False)

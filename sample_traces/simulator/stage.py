@@ -1,5 +1,7 @@
 """The hosts and streams of ranks that run one program. Every array has one entry a rank, in true nanoseconds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,6 +87,13 @@ class Stage:
     def hold_host(self, name: str, until_ns: Ints, kind: str = "host") -> None:
         start_ns, self.host_ns = self.host_ns, np.maximum(self.host_ns, until_ns)
         self.spans.append(Span(name, kind, self.step, start_ns, self.host_ns))
+
+    @contextmanager
+    def annotation(self, name: str | None) -> Iterator[None]:
+        start_ns = self.host_ns
+        yield
+        if name:
+            self.spans.append(Span(name, "host", self.step, start_ns, self.host_ns))
 
     def synchronize(self, until_ns: Ints | None = None) -> None:
         """Block the host until the compute stream has drained, or has reached an earlier point."""
