@@ -1,0 +1,1 @@
+"""Profiles a running vLLM or SGLang server through its own endpoints."""
