@@ -83,6 +83,8 @@ def kv_transfers(views: Views) -> Iterator[Claim]:
     """For each phase that has them in most steps, and as one total for all the others."""
     totals, run = views.totals, views.totals.costs.scenarios.run
     copies, step_index = _peer_copies(totals)
+    if not len(copies):
+        return
     by_step = sum_by(step_index % (run.step_count + 1), copies.exposed_ns, run.step_count + 1)
     rest = np.ones(len(copies), bool)
     for stakes in views.phases:

@@ -124,3 +124,8 @@ def test_the_gate_judges_each_phase_and_doubts_another_batch_size(tmp_path):
     assert commscope("gate", tmp_path / "slower", *gate).returncode == 1
     busier = commscope("gate", tmp_path / "busier", *gate)
     assert busier.returncode == 3 and "has 8 requests" in " ".join(busier.stdout.split())
+
+
+def test_markers_with_no_device_work_give_no_figures():
+    document = analyze_rows([host("step[DECODE bs=1]", 0, 10), host("step[EXTEND bs=1 toks=9]", 20, 30)])
+    assert document.serving is None and len(document.steps) == 2
