@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from commscope.columnar.groupby import NONE
-from commscope.model.host_spans import COLLECTIVE_RANGE
+from commscope.model.host_spans import ACCUMULATE_GRAD, COLLECTIVE_RANGE
 from commscope.model.vocabulary import element_bytes
 from commscope.parsers.common.json_numbers import whole_number
 
@@ -91,7 +91,7 @@ def need(ph: str, cat: str, name: str) -> int:
         return TIMES
     if cat in OPERATORS or cat in PYTHON:
         is_call = name.startswith(C10D) or COLLECTIVE_RANGE.match(name) or CUSTOM_ALL_REDUCE.match(name)
-        return ARGS if is_call or name == COLLECTIVE_RECORD else TIMES
+        return ARGS if is_call or name in (COLLECTIVE_RECORD, ACCUMULATE_GRAD) else TIMES
     return ARGS
 
 

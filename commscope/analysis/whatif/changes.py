@@ -18,7 +18,7 @@ from commscope.analysis.whatif.graph import replay_graph
 from commscope.analysis.whatif.replay import Change, Replay, Replayed
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array
-from commscope.model.vocabulary import OPS
+from commscope.model.vocabulary import BROADCAST, OPS
 from commscope.options.scenarios import Scenario
 
 
@@ -95,6 +95,11 @@ class Changes:
             change,
             self.job.links.faster_by(factor) * (chosen & ~self.job.is_fused & (self.job.holds | ~self.job.waits.held)),
         )
+        # A broadcast's root is done once its data has left. The receivers' further time is on the link too.
+        job, comms = self.job, self.job.run.tables.comms
+        rows = np.flatnonzero(chosen & (comms.op == BROADCAST))
+        rest_ns = (comms.duration_ns - job.waits.wait_ns - job.links.delayed_ns - job.links.transfer_ns)[rows]
+        change.longer[job.run.tables.places.node[rows]] -= rest_ns.clip(min=0) * (1 - 1 / factor)
         return change
 
     def without_calls(self, calls: Array) -> Change:
@@ -109,9 +114,9 @@ class Changes:
         self._add_to_transfers(change, change_ns)
         return change
 
-    def without_waits(self, kind: WaitKind) -> Change:
+    def without_waits(self, kinds: Sequence[WaitKind]) -> Change:
         change, tables = self.unchanged(), self.job.run.tables
-        change.freed[len(tables.nodes) :] = tables.host_waits.kind == kind
+        change.freed[len(tables.nodes) :] = np.isin(tables.host_waits.kind, kinds)
         return change
 
     def without_chore(self, chore: Chore, calls: Array | None = None, share: float = 1) -> Change:
