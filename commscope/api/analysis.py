@@ -140,6 +140,7 @@ def analyze(
     reference: PathLike | Sequence[PathLike] = (),
     flops_per_step: float | None = None,
     peak_tflops: float | None = None,
+    model_config: PathLike | None = None,
     scheduler: str | None = None,
 ) -> Result:
     """Analyze traces or an event table, as `commscope analyze` does. Raises CommscopeError on bad input."""
@@ -156,6 +157,7 @@ def analyze(
         reference=reference,
         flops_per_step=flops_per_step,
         peak_tflops=peak_tflops,
+        model_config=model_config,
         scheduler=scheduler,
     )
     with as_paths(paths) as listed:

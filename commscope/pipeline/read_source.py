@@ -21,7 +21,7 @@ def read_source(source: Source, options: ReadOptions) -> Trace:
     """With steps assigned, and every host span in `host`."""
     with on_disk(source) as here:
         trace = load_format(source.reader).read(here, options)
-    events, notes = assign_steps(trace.events, len(trace.header.timelines), options.step_marker)
+    events, notes = assign_steps(trace.events, len(trace.header.timelines), options.step_marker, trace.host)
     header, is_host = dataclasses.replace(trace.header, notes=[*trace.header.notes, *notes]), events.kind == HOST
     if not is_host.any():
         return Trace(header, events, trace.host)

@@ -101,4 +101,4 @@ class Reading:
 
     def layout(self, request: Request, unread_ranks: frozenset[int]) -> Layout:
         numbering = dataclasses.replace(self.numbering, traced_ranks=self.numbering.traced_ranks | unread_ranks)
-        return Layout(numbering.select(request.ranks), self.batches, request.steps is not None)
+        return Layout(numbering.select(request.ranks), self.batches, request.steps is not None, request.token_bytes)
