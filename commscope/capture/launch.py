@@ -38,14 +38,14 @@ def run_job(command: Sequence[str], settings: Settings, *, stdout_is_ours: bool)
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
         settings = replace(settings, scratch=scratch)
         if not _clear_folder(settings.out):
-            return Outcome(_run(command, None, stdout_is_ours, lambda _: None)[0], [], False)
+            return Outcome(run(command, None, lambda _: None, stdout_is_ours)[0], [], False)
         no_steps = NoSteps(settings, Path(scratch))
-        status, signals = _run(command, _environment(settings), stdout_is_ours, no_steps.look)
+        status, told_to_end = run(command, settings, no_steps.look, stdout_is_ours)
         black_box.collect(Path(scratch), settings.out, job_failed=bool(status))
         traces = output_folder.traces_in(settings.out)
         if not traces:
             no_steps.explain(job_failed=bool(status))
-    return Outcome(status, traces, any(number.name in ("SIGTERM", "SIGHUP") for number in signals))
+    return Outcome(status, traces, told_to_end)
 
 
 def exit_like(status: int) -> None:
@@ -74,10 +74,11 @@ def _environment(settings: Settings) -> dict[str, str]:
     return {**os.environ, SETTINGS_VARIABLE: settings.encode(), "PYTHONPATH": os.pathsep.join(search_path)}
 
 
-def _run(
-    command: Sequence[str], variables: dict[str, str] | None, stdout_is_ours: bool, meanwhile: Callable[[float], None]
-) -> tuple[int, list[signal.Signals]]:
-    """`meanwhile` is called now and then, with the seconds since the start."""
+def run(
+    command: Sequence[str], settings: Settings | None, meanwhile: Callable[[float], None], stdout_is_ours: bool = False
+) -> tuple[int, bool]:
+    """The job's status, and whether it was told to end. `meanwhile` gets the seconds since the start, now and then."""
+    variables = _environment(settings) if settings else None
     children: list[subprocess.Popen[bytes]] = []
     with _forwarding(children) as received:
         try:
@@ -88,7 +89,7 @@ def _run(
             raise CommscopeError(f"{command[0]}: cannot be run ({error.strerror}); {advice}") from None
         for number in list(received):  # these came while it was starting
             children[0].send_signal(number)
-        return _wait(children[0], meanwhile), received
+        return _wait(children[0], meanwhile), any(number.name in ("SIGTERM", "SIGHUP") for number in received)
 
 
 def _wait(child: subprocess.Popen[bytes], meanwhile: Callable[[float], None]) -> int:

@@ -9,8 +9,9 @@ from pathlib import Path
 from commscope.base.errors import CommscopeError
 from commscope.capture import environment
 from commscope.capture.guard import Part
+from commscope.capture.monitor.session import make_session
 from commscope.capture.session import STOPPED, Session
-from commscope.capture.settings import KEEP, SKIP, Settings
+from commscope.capture.settings import KEEP, MONITOR_KEEP, SKIP, Settings
 from commscope.capture.watch import flight_recorder
 
 
@@ -21,10 +22,12 @@ def profile(
     steps: int | None = None,
     ranks: Iterable[int] | None = None,
     keep_slow: float | None = None,
-    keep: int = KEEP,
+    keep: int | None = None,
     stacks: bool = False,
     labels: Mapping[str, object] | None = None,
     hang_after: float | None = None,
+    monitor: bool = False,
+    capture_every: float | None = None,
 ) -> Profile:
     """Record a PyTorch job into the folder `out`, one compressed trace a rank.
 
@@ -41,13 +44,23 @@ def profile(
     To the end of the block, a rank leaves evidence for `commscope explain` if it raises, is terminated, or makes no
     progress for `hang_after` seconds (by default 10 usual steps, and at least 5; 0 for never).
 
+    With `monitor=True`, every step is logged for `commscope status`, as under `commscope monitor`. A window is recorded
+    early on, when `commscope capture` asks, and after a lasting change, at most every `capture_every` seconds.
+
     Bad arguments raise `CommscopeError` here. Any later failure prints one warning, and the job goes on.
     """
     ranges = None if ranks is None else [(rank, rank) for rank in ranks]
-    settings = Settings.of(
-        out, skip, steps, ranges, keep_slow, keep, stacks=stacks, labels=labels, hang_after=hang_after
+    keep = (MONITOR_KEEP if monitor else KEEP) if keep is None else keep
+    return Profile(
+        Settings.of(
+            *(out, skip, steps, ranges, keep_slow, keep),
+            stacks=stacks,
+            labels=labels,
+            hang_after=hang_after,
+            monitor=monitor,
+            capture_every=capture_every,
+        )
     )
-    return Profile(settings)
 
 
 class Profile:
@@ -57,7 +70,7 @@ class Profile:
         self._part = Part(STOPPED, lambda: self._session.abandon() if self._session else None)
         self._session: Session | None = None
         self._entered = False
-        self._session = self._part.run(Session, settings)
+        self._session = self._part.run(make_session, settings)
         if settings.hang_after != 0:
             self._part.run(flight_recorder.turn_on)
 
@@ -70,8 +83,9 @@ class Profile:
         if self._entered:
             raise CommscopeError("this profile has been used; call commscope.profile again")
         self._entered = True
-        self._part.run(Session.open, self._session)
-        self._part.run(Session.begin, self._session)
+        if self._session:
+            self._part.run(self._session.open)
+            self._part.run(self._session.begin)
         return self
 
     def step(self) -> None:
@@ -81,7 +95,9 @@ class Profile:
             environment.say(
                 "warning: nothing is recorded outside a `with` block; write `with commscope.profile(...) as p:`"
             )
-        self._part.run(Session.step, self._session)
+        if self._session:
+            self._part.run(self._session.step)
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, frames: object = None) -> None:
-        self._part.run(Session.end, self._session, error)
+        if self._session:
+            self._part.run(self._session.end, error)

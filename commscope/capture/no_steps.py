@@ -10,7 +10,7 @@ from commscope.capture.settings import HAS_OPTIMIZER, HAS_STEPPED, Settings
 # A job that is still starting looks the same from here, so what is said early must hold for that too.
 _PATIENCE_S = 20
 _PATIENCE_WITH_OPTIMIZER_S = 180  # a first step may compile for minutes
-_OTHER_STEPS = "name its step with --step-function MODULE:FUNCTION, or record by time with --seconds"
+_BY_FUNCTION, _BY_TIME = "name its step with --step-function MODULE:FUNCTION", ", or record by time with --seconds"
 _UNREACHED = "see that PYTHONPATH reaches its workers, and that Python runs without -I, -E or -S"
 
 
@@ -39,7 +39,7 @@ class NoSteps:
             environment.say(f"warning: nothing was recorded: {lack}. {advice}{otherwise}")
 
     def _diagnosis(self) -> tuple[str, str]:
-        settings = self._settings
+        settings, otherwise = self._settings, _BY_FUNCTION + _BY_TIME * (not self._settings.monitor)
         if settings.seconds is not None:
             advice = "If the job is short, lower --after. If its main thread only waits, use --step-function."
             return f"no process ran Python {settings.after:g} s after making a model or a process group", advice
@@ -49,9 +49,9 @@ class NoSteps:
             )
             return f"no call of {settings.step_function} has returned", advice
         if self._has(HAS_OPTIMIZER):
-            advice = f"If the job steps it inside a compiled or captured graph, or never, {_OTHER_STEPS}."
+            advice = f"If the job steps it inside a compiled or captured graph, or never, {otherwise}."
             return "no step of the job's optimizer has been seen", advice
-        return "no process has made a torch.optim optimizer", f"If the job has none, {_OTHER_STEPS}."
+        return "no process has made a torch.optim optimizer", f"If the job has none, {otherwise}."
 
     def _has(self, sign: str) -> bool:
         return (self._scratch / sign).exists()

@@ -33,7 +33,7 @@ class Session:
         # A hook of this part may fail where no profiler can be stopped. So that waits for the end of the step.
         self._profiling = Part(STOPPED)
         self._rivals = Rivals(self._profiling, self._give_way)
-        self._pace = Pace(settings.hang_after)
+        self._pace = Pace(settings.hang_after, is_patient=settings.monitor)
         self._watchdog = Watchdog(settings, self._pace, under_record, self._save_before_dying)
         self._windows: Windows | None = None
         self._aftermath: Aftermath | None = None
@@ -42,9 +42,9 @@ class Session:
         self._open = self._watched = self._has_begun = False
 
     def open(self) -> None:
-        self._open = self._watched = True
+        self._watched = True
         _open_sessions.add(self)
-        self._profile(self._clear_the_way)
+        self._get_ready()
         self.watch()
 
     def watch(self) -> None:
@@ -89,6 +89,10 @@ class Session:
         self._watched = self._profiling.is_on = False
         self._profile(self._close)
         self._watch(self._watchdog.close)
+
+    def _get_ready(self) -> None:
+        self._open = True
+        self._profile(self._clear_the_way)
 
     def _watch(self, action: Callable[..., None], *args: Any) -> None:
         self._watchdog.part.run(action, *args)
@@ -183,11 +187,14 @@ class Session:
             self._profile(stop)
 
     def _close(self) -> None:
+        self._release_windows()
+        self._rivals.remove()
+
+    def _release_windows(self) -> None:
         self._open = False
         if self._windows:
             self._windows.release()
             self._windows = None
-        self._rivals.remove()
 
     def disown(self) -> None:
         """In a fork."""

@@ -11,12 +11,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 
 from commscope.base.errors import CommscopeError
+from commscope.steplog.layout import MOST_WINDOW_STEPS
 
 SKIP = 5  # steps that pay for compiling, tuning and connecting
 STEPS = 5  # enough for a median, and the trace stays small
 WINDOW_STEPS = 10  # in a rolling window, most of which then come after the ranks have settled
 KEEP = 3  # slow windows: enough to see whether a cause recurs, without filling the disk
 AFTER_S = 5.0  # before a window by time; past the first calls, which tune and connect
+MONITOR_KEEP = 5  # windows besides the healthy one
+CAPTURE_EVERY_S = 600.0  # at most, unasked; a job that keeps changing its pace must not be profiled all day
 _MOST_SECONDS = 10**9  # 30 years; a timer takes no more
 
 _FUNCTION = re.compile(r"(?:[\w.-]+:)?\w+(?:\.\w+)*")
@@ -25,6 +28,7 @@ _FUNCTION = re.compile(r"(?:[\w.-]+:)?\w+(?:\.\w+)*")
 SETTINGS_VARIABLE = "PYTHON_COMMSCOPE_RECORD"
 # How they answer: files that a process creates in the scratch folder, as it makes an optimizer and as it ends a step.
 HAS_OPTIMIZER, HAS_STEPPED = "optimizer", "stepped"
+ATTEMPT, LEADS = "attempt", "leads"  # under `monitor`: any rank names its attempt in the first, and rank 0 in both
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,9 @@ class Settings:
     stacks: bool
     labels: dict[str, str]
     hang_after: float | None  # seconds; None to go by the job's pace, and 0 for never
-    # The rest is `record`'s alone.
+    monitor: bool = False
+    capture_every: float | None = None  # seconds; None for the default, where a window is known to leave no cost
+    # The rest is the command line's alone.
     step_function: str | None = None
     seconds: float | None = None  # a window by time, as step 1 between two short ones that are not compared
     after: float = AFTER_S
@@ -56,6 +62,8 @@ class Settings:
         stacks: bool = False,
         labels: Mapping[str, object] | None = None,
         hang_after: float | None = None,
+        monitor: bool = False,
+        capture_every: float | None = None,
         step_function: str | None = None,
         seconds: float | None = None,
         after: float = AFTER_S,
@@ -71,8 +79,15 @@ class Settings:
                 raise CommscopeError(f"{name}: {value!r} is not usable; give a whole number of {least} or more")
         if keep_slow is not None and not (isinstance(keep_slow, int | float) and 1 < keep_slow < math.inf):
             raise CommscopeError(f"keep_slow: {keep_slow!r} is not usable; give a ratio above 1, such as 1.3")
-        if hang_after is not None and not (isinstance(hang_after, int | float) and 0 <= hang_after < _MOST_SECONDS):
-            raise CommscopeError(f"hang_after: {hang_after!r} is not usable; give seconds, or 0 for never")
+        for name, gap in (("hang_after", hang_after), ("capture_every", capture_every)):
+            if gap is not None and not (isinstance(gap, int | float) and 0 <= gap < _MOST_SECONDS):
+                raise CommscopeError(f"{name}: {gap!r} is not usable; give seconds, or 0 for never")
+        if monitor and (ranges is not None or keep_slow is not None):
+            raise CommscopeError("a monitor watches all ranks, and chooses its windows; leave out ranks and keep_slow")
+        if monitor and steps > MOST_WINDOW_STEPS:
+            raise CommscopeError(f"steps: {steps} is too many for a monitor; give {MOST_WINDOW_STEPS} at most")
+        if capture_every is not None and not monitor:
+            raise CommscopeError("capture_every needs monitor=True")
         for name, time in (("seconds", seconds), ("after", after)):
             if time is not None and not 0 <= time < _MOST_SECONDS:
                 raise CommscopeError(f"{name}: {time!r} is not usable; give seconds")
@@ -84,7 +99,7 @@ class Settings:
         texts = {str(key): str(value) for key, value in (labels or {}).items()}
         folder = os.path.abspath(os.path.expanduser(out))
         common = (folder, skip, steps, ranges, keep_slow, keep, bool(stacks), texts, hang_after)
-        return Settings(*common, step_function, seconds, after)
+        return Settings(*common, bool(monitor), capture_every, step_function, seconds, after)
 
     def encode(self) -> str:
         """Launchers paste a variable into a shell's command line unescaped, and split lists of them at commas."""

@@ -61,10 +61,10 @@ class Jobs:
         settings = replace(Settings.of(self.folder / "traces", **options), scratch=str(self.folder / "scratch"))
         return {SETTINGS_VARIABLE: settings.encode()}
 
-    def ddp(self, ranks=2, record=None, **options):
+    def ddp(self, ranks=2, record=None, status=0, **options):
         argv = [DDP_JOB, *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in options.items())]
         job = {**LOOPBACK, **self._recording(record), "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
-        return self._run(argv, [{**job, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)], 0)
+        return self._run(argv, [{**job, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)], status)
 
     def faulty(self, *arguments, ranks=2, record=None, meanwhile=None):
         """As under `commscope record` with its default flags, unless the job is told to --profile itself."""

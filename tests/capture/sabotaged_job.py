@@ -19,7 +19,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch.testing._internal.distributed.fake_pg import FakeStore
+import torch.testing._internal.distributed.fake_pg
 
 import commscope.capture
 from commscope.capture.follow import timed_window
@@ -35,6 +35,7 @@ MODES = {
     "step_function": {"step_function": "__main__:train"},
     "seconds": {"seconds": 0.001, "after": 0},
     "profile": {},
+    "monitor": {"monitor": True},
 }
 
 
@@ -70,7 +71,7 @@ def job(mode):
         settings = Settings.of("traces", **options)
         os.environ[SETTINGS_VARIABLE] = dataclasses.replace(settings, scratch=os.getcwd()).encode()
         follow_job()
-    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    dist.init_process_group("fake", rank=0, world_size=2, store=dist.HashStore())
     torch.manual_seed(0)
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
@@ -79,7 +80,7 @@ def job(mode):
             loss = train(model, optimizer)
             if step == 2:
                 torch.save(model.state_dict(), "model.pt")
-                gc.collect(0)
+                gc.collect(0), model.eval(), list(torch.utils.data.DataLoader([0], generator=torch.Generator()))
                 os.waitpid(os.fork() or os._exit(0), 0)
             time.sleep(0.01 * (mode == "seconds" or step == 3))
             if p:

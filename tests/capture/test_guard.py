@@ -11,7 +11,8 @@ def test_whichever_of_our_hooks_raises_the_job_ends_with_the_same_loss(jobs):
     hooks = (
         *("Optimizers._wrap", "Optimizers._stepped", "Follower.watch", "Follower._end", "NamedFunction._returned"),
         *("TimedWindow._on_time", "Marks._remember", "Marks._save_begins", "Marks._on_collection", "Rivals._beginning"),
-        *("Watchdog._run", "Watchdog._note_the_cause", "Termination._hold", "JobFacts.describe", "Session.step"),
+        *("Watchdog._run", "Watchdog._note_the_cause", "Termination._hold", "JobFacts.describe", ".Session.step"),
+        *("MonitoredSession._join", "MonitoredSession._end_step", "Scribe._run", "Timers.take", "_Timer.begin"),
     )
     assert {hook: [len(said[name]) for name in said if name.endswith(hook)] for hook in hooks} == {
         h: [1] for h in hooks

@@ -12,6 +12,7 @@ from pathlib import Path
 from commscope.capture import device_graphs, environment
 from commscope.capture.guard import Part
 from commscope.capture.job_facts import JobFacts
+from commscope.capture.monitor.session import make_session
 from commscope.capture.session import STOPPED, Session
 from commscope.capture.settings import HAS_STEPPED, Settings
 
@@ -63,7 +64,7 @@ class Follower:
 
     def _opened(self) -> Session:
         if self._session is None:
-            self._session = Session(self.settings, self.facts, under_record=True)
+            self._session = make_session(self.settings, self.facts, under_record=True)
             environment.at_exit(self.part.hook(self._end))
             self._session.open()
         return self._session

@@ -14,7 +14,7 @@ from commscope.capture.profiler.trace_file import STEP_MARKER
 GARBAGE_COLLECTION = "Python garbage collection"
 CHECKPOINT = "checkpoint save"
 # Only in modules that the job has imported. `torch.save` calls `_save`, under whatever name the job holds it.
-_SAVERS = (
+SAVERS = (
     ("torch.serialization", "_save"),
     ("torch.distributed.checkpoint", "save"),
     ("torch.distributed.checkpoint", "async_save"),
@@ -45,7 +45,7 @@ class Marks:
         # Also once profiling has failed, since the profiler runs on to the end of the step.
         annotation = sys.modules["torch"].autograd.profiler.record_function
         self._patches.wrap(annotation, "__enter__", before=self._rename, after=self._remember, even_if_off=True)
-        for module, name in _SAVERS:
+        for module, name in SAVERS:
             hooks = {"before": self._save_begins, "always": self._save_ends}
             self._patches.wrap(sys.modules.get(module), name, **hooks, even_if_off=True)
         gc.callbacks.append(self._collector_hook)

@@ -20,6 +20,11 @@ def has_been_used() -> bool:
     return bool(torch and "ProfilerStep" in torch.KinetoStepTracker._step_dict)
 
 
+def forget_ours() -> None:
+    """After a window in a process that has made no other profiler, so that the next window knows that too."""
+    sys.modules[_TORCH].KinetoStepTracker.erase_step_count("ProfilerStep")
+
+
 class Rivals:
     def __init__(self, part: Part, give_way: Callable[[], None]) -> None:
         """`give_way` is called before any profiler but ours starts."""

@@ -148,6 +148,8 @@ class _Kineto(Recorder):
         super().release()
         # The profiler refers to itself. Left to the collector, freeing its events would stall a recorded step.
         self._profiler.profiler = None
+        if self._is_alone:
+            other_profilers.forget_ours()
 
 
 def _with_sync_events(torch: Any) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def about(place: environment.Place) -> dict[str, Any]:
     return {"rank": place.rank, "world_size": place.world_size, "host": socket.gethostname()}
 
 
-def _error_text(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     """A secret is told by what surrounds it, so the text is cut to its length only afterwards."""
     text = redact(f"{type(error).__name__}: {error}"[: 10 * _LONGEST_ERROR], os.environ)
     return " ".join(text.split())[:_LONGEST_ERROR]
@@ -53,7 +53,7 @@ def _comes_from_a_peer(error: BaseException | None) -> bool:
     return error is not None
 
 
-def _communicating_call(stack: list[stacks.Frame]) -> str | None:
+def communicating_call(stack: list[stacks.Frame]) -> str | None:
     """For what no flight recorder holds: gloo's sends and receives, and waits on the store."""
     calls = [frame.function for frame in stack if _COMMUNICATES.search(frame.path)]
     # Python's own waits have frames of their own, so one that has none is a `Work`'s.
@@ -148,8 +148,8 @@ class Evidence:
             "quiet_ns": self.quiet_ns,
             "usual_step_ns": self._pace.usual_ns,
             "limit_ns": self._pace.limit_ns,
-            "error": None if error is None else _error_text(error),
-            "call": _communicating_call(stack),
+            "error": None if error is None else error_text(error),
+            "call": communicating_call(stack),
             "has_unlisted_work": event != "exited" and flight_recorder.has_unlisted_work(),
             **stacks.describe(stack),
             "threads": [

@@ -12,6 +12,7 @@ import json
 import os
 import pickle
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from commscope.capture import device_graphs, environment
@@ -83,6 +84,11 @@ def _may_follow_events(backend: str) -> bool:
 def has_unlisted_work() -> bool:
     """Whether the counters show a call that has not ended, in a recorder whose entries may not be read."""
     backends = [backend for backend in _RECORDERS if not _may_follow_events(backend) and _has_watchdog(backend)]
+    return has_calls_under_way(backends)
+
+
+def has_calls_under_way(backends: Iterable[str] = _RECORDERS) -> bool:
+    """By the counters alone. A device's backend updates them only as its watchdog polls."""
     statuses = (status for backend in backends for status in _statuses(backend))
     return any(int(own["last_enqueued_collective"]) > int(own["last_completed_collective"]) for own in statuses)
 

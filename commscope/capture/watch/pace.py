@@ -18,7 +18,9 @@ _MOST_MARGIN_NS = 60 * 10**9  # past two usual steps; well short of the 10 minut
 
 
 class Pace:
-    def __init__(self, hang_after: float | None) -> None:
+    def __init__(self, hang_after: float | None, is_patient: bool = False) -> None:
+        """A job that is watched for weeks should not write evidence at each pause that is a little longer."""
+        self._least_ns = _MOST_MARGIN_NS if is_patient else _LEAST_LIMIT_NS
         self._fixed_ns = None if hang_after is None else round(hang_after * 1e9)
         self._steps_ns: deque[int] = deque(maxlen=_HISTORY_STEPS)
         self._ends_ns: deque[tuple[int, int]] = deque(maxlen=_HISTORY_STEPS)
@@ -57,7 +59,7 @@ class Pace:
         usual_ns = self.usual_ns
         if self._fixed_ns is not None or usual_ns is None:
             return self._fixed_ns or _MOST_MARGIN_NS
-        expected_ns = max(_LEAST_LIMIT_NS, _TIMES_USUAL * usual_ns, _TIMES_LONGEST * self._longest_ns)
+        expected_ns = max(self._least_ns, _TIMES_USUAL * usual_ns, _TIMES_LONGEST * self._longest_ns)
         return min(expected_ns, 2 * usual_ns + _MOST_MARGIN_NS)
 
     @property

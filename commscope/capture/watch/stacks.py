@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import re
 import sys
@@ -17,6 +18,9 @@ from typing import Any, NamedTuple
 from commscope.capture.watch import termination
 
 _LIBRARY = re.compile(r".*[/\\](?:(?:site|dist)-packages|lib(?:64)?[/\\]python3\.\d+t?)[/\\]|(?=<frozen )")
+_STANDARD = re.compile(r"lib(?:64)?[/\\]python3\.\d+t?[/\\](?!(?:site|dist)-packages|copy\.py)|^<frozen ")
+_PYTORCH = re.compile(r"[/\\]torch[/\\]")
+_HOST_CALL = re.compile(r"^\s*(?:\w+ = |return )?(?:time\.sleep|os\.\w+|gc\.collect)\([^()]*\)\s*(?:#.*)?$")
 OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _MOST_FRAMES = 64  # the innermost; a runaway recursion must not flood the evidence
 _MOST_SPANS = 20_000  # a few megabytes; the oldest belong to windows that are long decided
@@ -53,11 +57,32 @@ def stack_of_error(error: BaseException) -> list[Frame]:
     return _frames(traceback.walk_tb(error.__traceback__))
 
 
-def describe(stack: Sequence[Frame]) -> dict[str, Any]:
-    """`function` is the innermost of the job's own, or else the innermost of all."""
-    stack = [frame for frame in stack if not frame.path.startswith(OURS)]
+def _without_ours(stack: Sequence[Frame]) -> list[Frame]:
+    return [frame for frame in stack if not frame.path.startswith(OURS)]
+
+
+def innermost_own(stack: Sequence[Frame]) -> Frame | None:
+    """Of the job's own functions, or else the innermost of all."""
+    stack = _without_ours(stack)
     own = [frame for frame in stack if not _LIBRARY.match(frame.path)] or stack
-    return {"function": str(own[-1]) if own else None, "stack": list(map(str, stack[-_MOST_FRAMES:]))}
+    return own[-1] if own else None
+
+
+def is_on_host(stack: Sequence[Frame]) -> bool:
+    """Whether it is sure that the thread is neither in an operator nor waiting for its device."""
+    if not (stack := _without_ours(stack)):
+        return False
+    path, line, _ = stack[-1]
+    if _STANDARD.search(path) or _HOST_CALL.search(linecache.getline(path, line)):
+        return True
+    torch, npu = sys.modules.get("torch"), sys.modules.get("torch_npu")
+    has_device = (torch and torch.cuda.is_initialized()) or npu
+    return not (has_device or _PYTORCH.search(path))
+
+
+def describe(stack: Sequence[Frame]) -> dict[str, Any]:
+    own = innermost_own(stack)
+    return {"function": own and str(own), "stack": list(map(str, _without_ours(stack)[-_MOST_FRAMES:]))}
 
 
 @dataclass

@@ -18,6 +18,7 @@ from commscope.capture.settings import Settings
 from commscope.capture.watch import flight_recorder
 from commscope.capture.watch.black_box import BlackBox, sign_of_sigterm
 from commscope.capture.watch.evidence import Evidence
+from commscope.capture.watch.overdue import Overdue
 from commscope.capture.watch.pace import Pace
 from commscope.capture.watch.stacks import Samples
 from commscope.capture.watch.termination import TERMINATION, die
@@ -25,6 +26,8 @@ from commscope.capture.watch.termination import TERMINATION, die
 _TICK_NS = 250 * 10**6  # each look takes the GIL for some microseconds
 _SAMPLE_NS = 10 * 10**6  # twice the interval at which Python hands the GIL over
 _LONG_STEP = 1.2  # times the usual; just under the least ratio at which a slow step is worth keeping
+_LEAST_OVERDUE_NS = 30 * 10**6  # outside a window; or short steps would wake this thread a hundred times a second
+_LOOKS_A_STALL = 50  # a long one is looked at less often
 _MOST_SIGNALS = 64  # read at once, a byte each
 _MAIN_THREAD_GRACE_S = 2.0  # after SIGTERM; gloo lets go of a rank once its peer has written its own window and died
 
@@ -39,6 +42,8 @@ class Watchdog:
         self._settings, self._under_record, self._save_window = settings, under_record, save_window
         self._scratch = Path(settings.scratch) if settings.scratch else None
         self._pace, self.samples = pace, Samples()
+        self.folder = settings.out  # for the evidence
+        self.overdue: Overdue | None = None  # with it, every long step is looked at, not only those in a window
         self.part = Part("no evidence of a hang can be written", self.close)
         self._evidence: Evidence | None = None
         self._place: environment.Place | None = None
@@ -68,7 +73,7 @@ class Watchdog:
             self._evidence.thread = self._stepping_thread
             self._evidence.note_groups()
         elif place and place.world_size > 1 and self._settings.hang_after != 0:
-            self._place, self._evidence = place, Evidence(self._settings.out, place, self._pace)
+            self._place, self._evidence = place, Evidence(self.folder, place, self._pace)
             sign = self._scratch and sign_of_sigterm(self._scratch, place.rank)
             TERMINATION.part.run(TERMINATION.install, self._bell, self._on_sigterm, sign)
             if self._under_record:
@@ -94,6 +99,11 @@ class Watchdog:
     def has_seen_trouble(self) -> bool:
         evidence = self._evidence
         return bool(evidence and (evidence.event in ("raised", "lost_peer") or self._next_write_ns))
+
+    @property
+    def quiet_ns(self) -> int:
+        """Since the rank last ended a step, or was seen to enqueue a call."""
+        return self._evidence.quiet_ns if self._evidence else monotonic_ns() - self._pace.began_ns
 
     def leave(self, error: BaseException | None) -> None:
         """The job leaves its loop: by `error`, or under `record` by whatever is ending the process."""
@@ -174,7 +184,7 @@ class Watchdog:
                 with contextlib.suppress(TimeoutError):
                     self._hear(self._listener.recv(_MOST_SIGNALS))
                 TERMINATION.part.run(TERMINATION.report)
-                wait_ns = self._sample()
+                wait_ns = self._sample(wait_ns)
                 if self._evidence and not self._left:
                     self._look(self._evidence)
         finally:
@@ -202,17 +212,20 @@ class Watchdog:
         if self._box:
             self._box.feed(self._pace.limit_ns + _TICK_NS)
 
-    def _sample(self) -> int:
+    def _sample(self, slept_ns: int) -> int:
         """Gives how long to sleep."""
-        usual_ns = self._pace.usual_ns
-        if not self._recording or self._settings.stacks or usual_ns is None:
+        usual_ns, is_for_trace = self._pace.usual_ns, self._recording and not self._settings.stacks
+        if usual_ns is None or not (is_for_trace or self.overdue):
             return _TICK_NS
-        step, early_ns = self._pace.step, self._pace.began_ns + round(_LONG_STEP * usual_ns) - monotonic_ns()
-        if early_ns <= 0 and not self._paused:
-            self.samples.take(self._stepping_thread, step)
-        else:
+        long_ns = max(round(_LONG_STEP * usual_ns), 0 if is_for_trace else usual_ns + _LEAST_OVERDUE_NS)
+        step, early_ns = self._pace.step, self._pace.began_ns + long_ns - monotonic_ns()
+        if early_ns > 0 or self._paused:
             self.samples.interrupt()
-        return min(max(early_ns, _SAMPLE_NS), _TICK_NS)
+        elif is_for_trace:
+            self.samples.take(self._stepping_thread, step)
+        elif self.overdue:
+            self.overdue.look(self._stepping_thread, step, -early_ns, slept_ns)
+        return min(max(early_ns, _SAMPLE_NS, 0 if is_for_trace else -early_ns // _LOOKS_A_STALL), _TICK_NS)
 
     def _look(self, evidence: Evidence) -> None:
         """A rank that still enqueues calls, as in a long evaluation, has not stalled."""

@@ -23,15 +23,21 @@ _boards = itertools.count()
 Numbers = dict[str, int]
 
 
+def default_store() -> Any:
+    """None for a rank with no peers, or none that it can reach this way."""
+    group = environment.distributed()
+    usable = group and environment.torch_release() >= _OLDEST_TORCH and group.get_world_size() > 1
+    return group.distributed_c10d._get_default_store() if usable else None
+
+
 class Board:
     def __init__(self) -> None:
-        place, group = environment.place(), environment.distributed()
+        place = environment.place()
         self._has_peers = bool(place and place.world_size > 1)
         # torchrun's store outlives a restart of the workers.
         self._prefix = f"commscope/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_boards)}/"
         self._own: dict[str, Numbers] = {}
-        usable = group and self._has_peers and environment.torch_release() >= _OLDEST_TORCH
-        self._store: Any = group.distributed_c10d._get_default_store() if usable else None
+        self._store = default_store()
         self._ask("add", "present", 1)
         launcher_hosts_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         if self._store is not None and place and place.rank == 0 and not launcher_hosts_store:

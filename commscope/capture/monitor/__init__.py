@@ -1,0 +1,1 @@
+"""Watching a job for its whole life: a few numbers each step, and a trace only when something has changed."""
