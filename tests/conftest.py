@@ -44,3 +44,10 @@ def torch():
 def chromium():
     """The path of a Chromium for Playwright to drive."""
     return require("chromium", shutil.which("chromium") or shutil.which("chromium-browser"), "needs chromium on PATH")
+
+
+@pytest.fixture(scope="session")
+def prometheus():
+    """The paths of the server and of the node exporter, as Debian names them."""
+    paths = [shutil.which(name) for name in ("prometheus", "prometheus-node-exporter")]
+    return require("prometheus", all(paths) and paths, "needs prometheus and prometheus-node-exporter on PATH")

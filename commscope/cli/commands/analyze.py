@@ -6,7 +6,7 @@ import click
 
 from commscope.base.labels import parse_labels
 from commscope.base.processes import while_waiting
-from commscope.cli import shared
+from commscope.cli import monitored, shared
 
 DEFAULT_REPORT = "commscope-report.html"
 
@@ -41,10 +41,14 @@ def command(
 ) -> None:
     """Measure exposed communication, and name who causes it.
 
-    PATH is a trace, a folder of them, an archive, a glob, or - for standard input.
+    PATH is a trace, a folder of them, an archive, a glob, or - for standard input. For the folder of
+    `commscope monitor`, it tells the whole life of the job.
     """
     html_path = shared.html_destination(html_path, no_html, json_path, DEFAULT_REPORT)
-    analyze_and_show(paths, json_path, html_path, **options)
+    if monitored.is_monitored_run(paths):
+        monitored.analyze_run(paths[0], json_path, html_path, options)
+    else:
+        analyze_and_show(paths, json_path, html_path, **options)
 
 
 def _load_reports(with_html: bool) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from commscope.base.errors import CommscopeError
-from commscope.cli import shared
+from commscope.cli import monitored, shared
 
 if TYPE_CHECKING:
     from msgspec import Struct
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     type=int,
     help="The step to explain. Default: the hang if there is one, or else the worst step.",
 )
+@click.option(
+    "--at", metavar="TIME", help="Of a monitored run: the time to explain, such as 03:00 (UTC) or 03:00+08:00."
+)
 @shared.json_option
 @click.option("--markdown", metavar="FILE|-", help="Write it as Markdown, for an incident report.")
 @click.option("--html", "html_path", metavar="FILE", help="Write it as a self-contained page.")
@@ -29,11 +32,17 @@ if TYPE_CHECKING:
 @shared.reading_options
 @shared.scheduler_option
 def command(
-    paths: tuple[str, ...], json_path: str | None, markdown: str | None, html_path: str | None, **options: Any
+    paths: tuple[str, ...],
+    at: str | None,
+    json_path: str | None,
+    markdown: str | None,
+    html_path: str | None,
+    **options: Any,
 ) -> None:
     """Write up a hang: where the job stuck, who waited for whom, and the suspect.
 
     With no hang, compare one step with the typical step: what grew, where it began, and what a fix would save.
+    For the folder of `commscope monitor`, write up an incident: by default the worst.
     """
     from commscope.pipeline.analyze import analyze_paths
     from commscope.reports.json import render_json
@@ -43,6 +52,11 @@ def command(
     outputs = (json_path, markdown, html_path)
     if outputs.count("-") > 1:
         raise click.UsageError("only one output can go to standard output")
+    if monitored.is_monitored_run(paths):
+        monitored.explain_run(paths[0], at, outputs, options)
+        return
+    if at is not None:
+        raise click.UsageError("--at needs the folder of a monitored run; for a trace, give --step")
     request = shared.make_request(**options)
     with shared.progress_bar() as progress:
         analysis = analyze_paths(paths, request, progress, outputs)

@@ -4,16 +4,12 @@ from commscope.base.errors import CommscopeError
 from commscope.base.labels import parse_labels
 from commscope.base.safe_write import check_outputs
 from commscope.capture.settings import AFTER_S, KEEP, SKIP, STEPS, WINDOW_STEPS, Settings
-from commscope.cli import shared
+from commscope.cli import recording, shared
 from commscope.reports.escaping import plain_text
 
 
-@click.command(
-    "record",
-    short_help="Profile a PyTorch job without editing it.",
-    context_settings={"allow_interspersed_args": False},
-)
-@click.argument("job", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
+@click.command("record", short_help="Profile a PyTorch job without editing it.", context_settings=recording.CONTEXT)
+@recording.job_argument
 @click.option("--out", metavar="DIR", required=True, help="The folder for the traces.")
 @click.option("--skip", metavar="N", type=click.IntRange(0), help=f"Steps to let pass. Default: {SKIP}.")
 @click.option(
@@ -22,11 +18,7 @@ from commscope.reports.escaping import plain_text
     type=click.IntRange(1),
     help=f"Steps to record. Default: {STEPS}, or {WINDOW_STEPS} a window with --keep-slow.",
 )
-@click.option(
-    "--step-function",
-    metavar="MODULE:NAME",
-    help="Take each call of this function or Class.method for a step, in place of the optimizer's.",
-)
+@recording.step_function_option
 @click.option(
     "--seconds", metavar="S", type=click.FloatRange(0, min_open=True), help="Record for this long, as one step."
 )
@@ -44,8 +36,8 @@ from commscope.reports.escaping import plain_text
     help="Record window after window, and keep those with a step RATIO times the median, such as 1.3.",
 )
 @click.option("--keep", metavar="N", type=click.IntRange(1), help=f"Keep the N slowest windows. Default: {KEEP}.")
-@click.option("--stacks", is_flag=True, help="Record Python stacks, for modules and source lines. Slows the host.")
-@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Store this in every trace. Repeatable.")
+@recording.stacks_option
+@recording.label_option
 @click.option(
     "--hang-after",
     metavar="SECONDS",

@@ -1,0 +1,1 @@
+"""A monitored run, for the terminal, a postmortem, the page and Prometheus."""
