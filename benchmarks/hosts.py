@@ -14,6 +14,13 @@ class Host:
     namespace: str
     name: str
     address: str
+    switch: str  # its namespace
+
+    def limits(self, mbit_s: int) -> list[str]:
+        """The commands that set its link's rate. A larger burst would let short messages go free."""
+        limit = f"root tbf rate {mbit_s}mbit burst 32kb limit 8mb"
+        ends = ((self.namespace, DEVICE), (self.switch, self.name))
+        return [f"tc -n {namespace} qdisc replace dev {device} {limit}" for namespace, device in ends]
 
     def command(self, arguments: Sequence[str]) -> list[str]:
         named = ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', self.name]
@@ -28,8 +35,7 @@ def _run(line: str) -> None:
 def hosts(count: int, mbit_s: int) -> Iterator[list[Host]]:
     """So many hosts on one switch. Each link is limited in both directions."""
     switch = f"commscope{os.getpid()}"
-    made = [Host(f"{switch}-{index}", f"node{index}", f"10.99.0.{index + 1}") for index in range(count)]
-    limit = f"root tbf rate {mbit_s}mbit burst 32kb limit 8mb"  # a larger burst would let short messages go free
+    made = [Host(f"{switch}-{index}", f"node{index}", f"10.99.0.{index + 1}", switch) for index in range(count)]
     with ExitStack() as cleanup:
         for namespace in (switch, *(host.namespace for host in made)):
             _run(f"ip netns add {namespace}")
@@ -42,8 +48,8 @@ def hosts(count: int, mbit_s: int) -> Iterator[list[Host]]:
             _run(f"ip -n {host.namespace} address add {host.address}/24 dev {DEVICE}")
             for device in (DEVICE, "lo"):
                 _run(f"ip -n {host.namespace} link set {device} up")
-            _run(f"tc -n {host.namespace} qdisc add dev {DEVICE} {limit}")
-            _run(f"tc -n {switch} qdisc add dev {host.name} {limit}")
+            for command in host.limits(mbit_s):
+                _run(command)
             no_restart = "echo 0 >/proc/sys/net/ipv4/tcp_slow_start_after_idle"
             subprocess.run(["ip", "netns", "exec", host.namespace, "sh", "-c", no_restart], check=True)
         yield made
