@@ -42,6 +42,7 @@ def job(folder: str, pairs: int) -> None:
     """With and without the monitor by turns in one process, so that the machine's moods fall on both."""
     import torch
     import torch.distributed as dist
+    import torch.testing._internal.distributed.fake_pg  # peers that do nothing, so that only our cost shows
 
     from benchmarks.capture_overhead import make_step
 

@@ -134,7 +134,13 @@ def _is_kept(attempt: Attempt, terms: range, stalls: dict[int, Pause], hidden: s
                 return True
         elif step < attempt.count - _UNDECIDED_STEPS and step not in hidden and not _is_traced(attempt, step, step):
             return False
-    return count >= _LEAST_ON_SCHEDULE
+    # Among many stalls, a few lie at even gaps by chance.
+    others = (
+        sum(terms.start < step < terms[-1] and step not in terms for step in stalls)
+        if count >= _LEAST_ON_SCHEDULE
+        else 0
+    )
+    return count >= _LEAST_ON_SCHEDULE + others
 
 
 def by_schedule(pauses: list[Pause]) -> dict[tuple[RoutineKind, int | None], list[int]]:

@@ -94,7 +94,12 @@ def test_a_job_that_saves_in_every_step_still_has_its_stalls(tmp_path):
 
 @pytest.mark.parametrize(
     ("steps", "incidents"),
-    [([60, 120, 180, 240], []), ([60, 120, 141, 180, 240], [141]), ([60, 90, 120], [60, 90, 120])],
+    [
+        ([60, 120, 180, 240], []),
+        ([60, 120, 141, 180, 240], [141]),
+        ([60, 90, 120], [60, 90, 120]),
+        ([40, 77, 140, 240], [40, 77, 140, 240]),
+    ],
 )
 def test_pauses_are_routine_while_they_keep_their_schedule(tmp_path, steps, incidents):
     logs = Logs()
