@@ -16,10 +16,9 @@ from commscope.columnar.groupby import Array
 from commscope.monitoring.attempt import Attempt
 from commscope.monitoring.schema import Blame
 from commscope.result.units import duration
-from commscope.steplog.changes import RUN_STEPS
+from commscope.steplog.changes import CONTENDS, RUN_STEPS
 
 EXPLAINS = 0.5  # of the cost
-_CONTENDS = 0.25  # of the cost; only the stepping thread's wait for a core is known, and other threads wait too
 _BEFORE_STEPS = 20  # that show what is usual for a rank
 _TIMERS = {"loader_us": "its data loader", "collector_us": "garbage collection", "checkpoint_us": "saving a checkpoint"}
 _CORES = "Look for other processes on that host, and at how many cores the job may use."
@@ -69,7 +68,7 @@ def blame_cores(attempt: Attempt, first: int, last: int, cost_ns: float, *, last
     before_us = attempt.folded("starved_us", first - _BEFORE_STEPS, first - 1)
     grown_us = starved_us - (np.median(before_us) if len(before_us) else 0)
     grown_ns = 1000 * float(np.median(grown_us) if lasts else grown_us.sum())
-    if grown_ns < _CONTENDS * cost_ns:
+    if grown_ns < CONTENDS * cost_ns:
         return None
     rank = int(np.bincount(attempt.folded("starved_rank", first, last), starved_us).argmax())
     waited = f"waited {duration(grown_ns)}{' a step' * lasts} longer for a CPU core"

@@ -15,6 +15,7 @@ from typing import Literal
 
 LEAST_STALL_NS = 200 * 10**6  # a scheduler or a collector takes less from any job now and then
 LEAST_TRACED_LOSS_NS = 10**9  # a change must have cost this much to be worth a trace, which costs about the same
+CONTENDS = 0.25  # of a cost; only the stepping thread's wait for a core is known, and other threads wait too
 RUN_STEPS = 8  # slow steps that make a slowdown; one of them may be quick
 _WARM_UP_STEPS = 3  # they compile, tune and connect
 _LEAST_HISTORY, _HISTORY_STEPS = 10, 200

@@ -5,18 +5,21 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import statistics
 import sys
 import time
+from collections import deque
 from pathlib import Path
 
 from commscope.capture.profiler import cupti, other_profilers
 from commscope.capture.settings import CAPTURE_EVERY_S, Settings
 from commscope.steplog import layout
-from commscope.steplog.changes import LEAST_TRACED_LOSS_NS, Change, Changes
+from commscope.steplog.changes import CONTENDS, LEAST_TRACED_LOSS_NS, Change, Changes
 from commscope.steplog.layout import SETTLING_STEPS, Window
 from commscope.steplog.slots import TRACED, Slot
 
 _HEALTHY_AFTER = 20  # steps
+_STARVED_STEPS = 50  # over which the wait for a core is judged
 _POLLS_OF_NOTICE = 2.5  # a rank may just have asked, and be late the next time
 _TIMES_ITS_COST = 100  # between unasked windows, so that they take 1% of the time at most
 
@@ -25,6 +28,7 @@ class Trigger:
     def __init__(self, settings: Settings, poll_s: float) -> None:
         self._settings, self._poll_s = settings, poll_s
         self._changes = Changes()
+        self._starved_ns: deque[float] = deque(maxlen=_STARVED_STEPS)
         self._answered: Change | None = None
         self._has_healthy = False
         self._free_from = 0  # the step
@@ -32,9 +36,9 @@ class Trigger:
         self._cost_s = self._latest_ns = 0.0
 
     def add(self, slot: Slot) -> None:
-        """A wait for a core is left out, since the log explains that and a trace cannot."""
         is_traced, self._latest_ns = bool(slot.flags & TRACED), 1000 * slot.duration_us
-        self._changes.add(slot.step, 1000 * (slot.duration_us - slot.starved_us), is_traced)
+        self._changes.add(slot.step, self._latest_ns, is_traced)
+        self._starved_ns.append(1000 * slot.starved_us)
         self._cost_s += is_traced * max(self._latest_ns - self._changes.usual_ns, 0) / 1e9
         del self._changes.long_steps[:], self._changes.lasting[:]
 
@@ -69,6 +73,9 @@ class Trigger:
         gap_s = max(CAPTURE_EVERY_S, _TIMES_ITS_COST * self._cost_s) if every_s is None else every_s
         is_rationed = self._last_s is not None and time.monotonic() - self._last_s < gap_s
         if is_rationed or unended[-1] is self._answered or unended[-1].lost_ns < LEAST_TRACED_LOSS_NS:
+            return None
+        # The log tells of a wait for a core, and a trace of it would only blame whichever rank lost its turn.
+        if statistics.median(self._starved_ns) >= CONTENDS * (unended[-1].level_ns - unended[-1].base_ns):
             return None
         self._answered, self._last_s = unended[-1], time.monotonic()
         return Window(first, self._settings.steps, layout.SLOWDOWN)

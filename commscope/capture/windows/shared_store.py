@@ -25,8 +25,8 @@ Numbers = dict[str, int]
 
 def default_store() -> Any:
     """None for a rank with no peers, or none that it can reach this way."""
-    group = environment.distributed()
-    usable = group and environment.torch_release() >= _OLDEST_TORCH and group.get_world_size() > 1
+    place, group = environment.place(), environment.distributed()
+    usable = group and place and place.world_size > 1 and environment.torch_release() >= _OLDEST_TORCH
     return group.distributed_c10d._get_default_store() if usable else None
 
 
