@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from commscope.cli.commands.gate import command
-from commscope.gate.limits import Limits
-from commscope.gate.verdict import judge
+from commscope.gating.limits import Limits
+from commscope.gating.verdict import judge
 from commscope.reports.ci.gate_markdown import render_markdown
 from commscope.reports.ci.junit import render_junit
 from commscope.reports.json import render_json
@@ -88,7 +88,8 @@ def test_limits_from_the_config_and_a_truncated_trace(folder, tmp_path):
 )
 def test_usage_errors(folder, args, message):
     run = commscope("gate", "new.json", *args, cwd=folder)
-    assert (run.returncode, run.stdout) == (2, "") and message in run.stderr
+    assert run.returncode == 2 and message in run.stderr
+    assert json.loads(run.stdout)["error"]["code"] == "usage" if "-" in args else run.stdout == ""
 
 
 def test_text_from_a_trace_stays_text(capsys):

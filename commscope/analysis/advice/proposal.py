@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.traits import HostTimes, Trait, marks_of
 from commscope.analysis.join.run_tables import RunTables, ratio
 from commscope.analysis.joined_slice import EachSlice
@@ -34,13 +35,16 @@ NEARLY_ALL_EXPOSED = 0.7  # of their time; calls that are less exposed are overl
 
 @dataclass(frozen=True)
 class Proposal:
+    """A lever's claim, before checks.py has seen it. With neither `assumes` nor `risk`, its replay is taken as sure."""
+
     evidence: str
     finding: FindingCode = FindingCode.EXPOSED_COMM
     calls: Array | None = None  # by row of the flows: those that it changes
+    host: HostTimes | None = None  # the waits or the chore that it removes
     change: Callable[[Changes], Change] | None = None
     saving_ns: int | None = None  # a step, where there is no change to replay; with one, the most that it can save
-    basis: Literal["replay", "estimate", "bound"] = "replay"
-    caveat: str | None = None
+    assumes: Assumption | None = None
+    risk: Risk | None = None
     values: Mapping[str, object] = field(default_factory=dict)  # for the setting's text
     alters_numerics: bool = False
     drops_calls: bool = False  # so the kernels beside them run at their own speed again
@@ -86,6 +90,10 @@ class Situation:
 
     def a_step(self, values: Array, calls: Array) -> float:
         return float((values * self.weights)[calls].sum())
+
+    def host_step(self, times: HostTimes) -> tuple[float, float]:
+        """How many, and how long."""
+        return self.basis.of_ranks(times.step_index, times.count), self.basis.of_ranks(times.step_index, times.ns)
 
     def time(self, ns: float) -> str:
         return duration(ns) + per(self.step)

@@ -18,10 +18,36 @@ from commscope.columnar.groupby import max_by, min_by
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
 from commscope.model.notes import Note, noted
-from commscope.model.trace import Group, Header, Link, Timeline, group_in_job, groups_of_job, jobs_note, rank_in_name
+from commscope.model.trace import (
+    Group,
+    Header,
+    Link,
+    Program,
+    Timeline,
+    group_in_job,
+    groups_of_job,
+    jobs_note,
+    rank_in_name,
+)
 from commscope.model.vocabulary import HOST
 from commscope.options.selection import Selection
 from commscope.result.units import number_list
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """Gives one source's groups their names in the run. Peers too, where its job was given other ranks than its own."""
+
+    groups: dict[str, str]
+    job: tuple[str, range] | None
+
+    def __call__(self, events: Events) -> Events:
+        if self.job:
+            job, ranks = self.job
+            peer = np.where(events.peer >= 0, events.peer + ranks.start, events.peer)
+            events = events.replace(peer=peer, group=events.group.rename(lambda name: group_in_job(name, job)))
+        names = self.groups
+        return events.replace(group=events.group.rename(lambda name: names.get(name, name))) if names else events
 
 
 @dataclass(frozen=True)
@@ -36,15 +62,10 @@ class RankNumbering:
     notes: list[Note]
     traced_ranks: frozenset[int]  # every rank with a trace, selected or not
     jobs: dict[int, tuple[str, range]]  # by source, if there are several jobs: its job, and the ranks that it was given
+    program: Program
 
-    def rename_groups(self, source: int, events: Events) -> Events:
-        """Peers too, where the source's job was given other ranks than its own."""
-        if source in self.jobs:
-            job, ranks = self.jobs[source]
-            peer = np.where(events.peer >= 0, events.peer + ranks.start, events.peer)
-            events = events.replace(peer=peer, group=events.group.rename(lambda name: group_in_job(name, job)))
-        names = self.group_names[source]
-        return events.replace(group=events.group.rename(lambda name: names.get(name, name))) if names else events
+    def renaming(self, source: int) -> Renaming:
+        return Renaming(self.group_names[source], self.jobs.get(source))
 
     def select(self, ranks: Selection | None) -> "RankNumbering":
         if ranks is None:
@@ -117,6 +138,7 @@ def number_ranks(
         notes=notes,
         traced_ranks=frozenset(timeline.rank for timeline in timelines if timeline.rank is not None),
         jobs=jobs,
+        program=Program.of_all(header.program for header in headers),
     )
 
 
