@@ -51,6 +51,13 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
+def prometheus():
+    """The paths of the server and of the node exporter, as Debian names them."""
+    paths = [shutil.which(name) for name in ("prometheus", "prometheus-node-exporter")]
+    return require("prometheus", all(paths) and paths, "needs prometheus and prometheus-node-exporter on PATH")
+
+
+@pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     """Copies a file or a folder to a real S3 server, and gives its URL."""
     program = require("s3", shutil.which("minio"), "needs minio on PATH")
