@@ -82,7 +82,7 @@ def job(mode):
                 torch.save(model.state_dict(), "model.pt")
                 gc.collect(0), model.eval(), list(torch.utils.data.DataLoader([0], generator=torch.Generator()))
                 os.waitpid(os.fork() or os._exit(0), 0)
-            time.sleep(0.01 * (mode == "seconds" or step == 3))
+            time.sleep(0.04 if mode == "seconds" else 0.01 * (step == 3))
             if p:
                 p.step()
     print(loss.hex(), flush=True)
@@ -126,6 +126,8 @@ OURS = {function.__code__ for function in FUNCTIONS.values()}
 OURS |= {own for code in OURS for own in code.co_consts if inspect.iscode(own) and own.co_name != "<lambda>"}
 run(None, "plain", lambda: None)
 for mode in MODES:
-    for name in (run(mode, "whole", note_calls) / "called").read_text().split():
+    # A signal's handler may run inside the profile function, where no call is seen.
+    handlers = ["follow.timed_window.TimedWindow._on_time"] * (mode == "seconds")
+    for name in [*(run(mode, "whole", note_calls) / "called").read_text().split(), *handlers]:
         if function := FUNCTIONS.pop(name, None):
             run(mode, name, lambda function=function: sabotage(function))

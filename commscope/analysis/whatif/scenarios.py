@@ -109,7 +109,7 @@ class Scenarios:
 
     def hides_fixes(self, savings: Savings) -> bool:
         """A wait for a rank with no trace keeps its length in the replay, though it may be the culprits' delay."""
-        if not (self.named and self.named.origins):
+        if not (self.run.lacks_ranks and self.named and self.named.origins):
             return False
         cost, basis = self.named.delays_of(self.named.origins[0]).cost_ns.sum(), Basis.window(self.run)
         saving = max((savings.ns(key, basis) or 0 for key in savings.by_change if _fixes_ranks(key)), default=0)

@@ -99,3 +99,14 @@ def test_a_wait_that_every_step_has_is_no_start_skew():
         rows += [compute(now + 11_000, now + 20_000 + 6000 * rank, rank, step=step)]
     document = analyze_rows(rows)
     assert not document.summary.start_skew_ns and document.phases[0].duration_ns == 20_000 * US
+
+
+def test_a_first_step_that_lacks_its_stall_is_partial_and_the_others_keep_their_spans():
+    rows = []
+    for step in range(5):
+        now = 10_000 * step
+        rows += [event("step", now, now + 10_000, 0, f"ProfilerStep#{step}", step=step), host("load", now, now + 3990)]
+        rows += [compute(now + 4000, now + 10_000, step=step, launch=now + 3995)]
+    document = analyze_rows(rows)
+    assert means(document) == [(None, 4, 10_000, 0), ("partial", 1, 6000, 0)]
+    assert [(span.name, span.idle_ns) for span in document.phases[0].why_idle.causes] == [("load", 3990 * US)]

@@ -131,7 +131,8 @@ def test_a_stall_that_passes_leaves_no_evidence(jobs, tmp_path):
         (tmp_path / "go_on").touch()
 
     assert statuses(jobs.faulty("pause", "--step=3", record={"hang_after": 0.5}, meanwhile=let_it_go_on)) == [0, 0]
-    assert names(tmp_path / "traces") == [f"rank{rank}.steps5-9.pt.trace.json.gz" for rank in range(2)]
+    left = [name for name in names(tmp_path / "traces") if not name.endswith(".unprofiled.json")]
+    assert left == [f"rank{rank}.steps5-9.pt.trace.json.gz" for rank in range(2)]
 
 
 def test_a_slow_checkpoint_is_marked_and_its_function_is_named(jobs, tmp_path):

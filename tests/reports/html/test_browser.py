@@ -163,7 +163,7 @@ def test_the_first_column_stays_while_a_narrow_table_scrolls(show):
 
 def test_copies_lead_where_they_cost_most_and_link_to_the_prefills(show, samples):
     page = show(analyze(samples / "kv_offload_simulated", jobs=1).to_html())
-    assert page.locator("h1").inner_text().startswith("Copies are exposed")
+    assert page.locator("h1").inner_text().startswith("KV traffic is exposed")
     assert page.locator("header dt").first.inner_text() == "Exposed copies"
     assert "Exposed copies" in block(page, "Steps as a table").locator("th").all_text_contents()
     assert page.locator(".findings a").first.get_attribute("href") == "#prefills"

@@ -19,6 +19,7 @@ from commscope.columnar.groupby import (
     first_by,
     gather,
     group_ids,
+    median_by,
     order_by,
     ordinals,
     pack,
@@ -70,9 +71,10 @@ def explain_idling(
     for number in range(max(int(sort.max(initial=0)), 0) + 1):
         steps = np.flatnonzero(sort == number)
         rows = np.flatnonzero((late > 0) & (thread >= 0) & (sort[rank_step] == number))
-        first = gather(steps, first_by(rank_steps.timeline[steps], len(axis.begins)))
-        host_ns = sum_by(rank_steps.timeline[steps], totals.host_ns[steps], len(first))
-        parts.append(_spans_over(activity, thread[rows], starts[rows], starts[rows] + late[rows], host_ns, first))
+        # The middle step stands for them all, since the first and the last may be cut short, and so of no phase's mean.
+        middle = median_by(rank_steps.timeline[steps], steps, len(axis.begins))
+        host_ns = sum_by(rank_steps.timeline[steps], totals.host_ns[steps], len(middle))
+        parts.append(_spans_over(activity, thread[rows], starts[rows], starts[rows] + late[rows], host_ns, middle))
     return totals, IdleSpans.concat(parts)
 
 
