@@ -94,7 +94,7 @@ def experts(stakes: Stakes) -> Iterator[Claim]:
         yield Claim(
             FindingCode.EXPERT_IMBALANCE,
             stakes,
-            f"load is uneven: by {basis}, the busiest rank has {experts.imbalance:.2f} times the mean",
+            f"load is uneven: by {basis}, the busiest rank of an exchange has {experts.imbalance:.2f} times the mean",
             cost,
             [
                 *(item for own in hot[:1] for item in culprit_evidence(own.culprit)),
@@ -104,7 +104,7 @@ def experts(stakes: Stakes) -> Iterator[Claim]:
             remarks=[where, f"The others wait {with_share(stakes.step, cost)} for that." if cost else ""],
             headline=f"the others wait for the hot experts of {culprit_name(hot[0].culprit)}"
             if hot
-            else "ranks wait for each other because their experts' load is uneven" * stakes.is_imbalance,
+            else "ranks wait for each other, partly because their experts' load is uneven" * stakes.is_imbalance,
         )
 
 

@@ -108,12 +108,14 @@ def _saving(stakes: Stakes, cost: int, slow_ns: int) -> str:
         return f"{text}, since {'the host sets the pace' if stakes.host_sets_pace(saving) else 'other waits remain'}."
     if saving < _SAVES_LITTLE * cost:
         return f"{text}, since ranks would still wait for each other."
-    if saving <= CLEARLY_MORE * cost:
+    if saving <= CLEARLY_MORE * min(cost, transfers):
         return f"{text}."
     if kv_transfer_ns(stakes):
         return f"{text}, including the KV copies."
-    is_slow = slow_ns >= _SAVES_LITTLE * (saving - cost)
-    return f"{text}, {'including what the slow transfers cost' if is_slow else 'since waits for peers shrink too'}."
+    if slow_ns and slow_ns >= _SAVES_LITTLE * (saving - cost):
+        return f"{text}, including what the slow transfers cost."
+    is_waiting = (stakes.step.exposed_wait_ns or 0) >= _SAVES_LITTLE * (saving - transfers)
+    return f"{text}, since {'waits for peers shrink' if is_waiting else 'other gaps close'} too."
 
 
 def overlap_claims(stakes: Stakes) -> Iterator[Claim]:
