@@ -91,9 +91,9 @@ def test_the_first_wording_of_a_mismatch_names_no_other_rank(tmp_path):
 JOB = """
 import datetime, os, sys, time, torch, torch.distributed as dist
 
-def meet(rank, fault, place):
+def meet(rank, fault, place, waits=True):
     open(f"{fault}/.{place}{rank}", "w").close()
-    while not all(os.path.exists(f"{fault}/.{place}{other}") for other in range(4)):
+    while waits and not all(os.path.exists(f"{fault}/.{place}{other}") for other in range(4)):
         time.sleep(0.01)
 
 def run(rank, fault):
@@ -108,7 +108,7 @@ def run(rank, fault):
     elif fault == "call":
         dist.barrier() if rank == 2 else dist.all_reduce(torch.ones(8))
     elif fault == "barrier" and rank in (1, 3):
-        dist.monitored_barrier(group, datetime.timedelta(seconds=60))
+        dist.monitored_barrier(group, datetime.timedelta(seconds=3))
     elif fault == "exit" and rank != 2:
         dist.all_reduce(torch.ones(8))
 
@@ -123,8 +123,8 @@ for fault in sys.argv[1:]:
             if fault == "exit":
                 with open(f"exit/trace_{rank}", "wb") as file:
                     file.write(torch._C._distributed_c10d._dump_fr_trace())
-            if fault in ("shape", "call"):  # in the other jobs, it is this exit that makes the peers fail
-                meet(rank, fault, "end")
+            # Only these exits make the peers fail. A barrier whose absent member has gone already names nobody.
+            meet(rank, fault, "end", waits=fault != "exit" and (fault, rank) != ("barrier", 1))
             os._exit(0)
     for _ in range(4):
         os.wait()
