@@ -13,7 +13,17 @@ from commscope.analysis.blame.significance import EXPLAINS, significant
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.basis import NOTABLE_SHARE, notable_steps
 from commscope.analysis.metrics.slow_steps import LEAST_COMPARABLE_STEPS, StepTimes
-from commscope.columnar.groupby import Array, argmin_by, distinct, group_ids, lookup, max_by, median_by, sum_by
+from commscope.columnar.groupby import (
+    Array,
+    argmin_by,
+    count_by,
+    distinct,
+    group_ids,
+    lookup,
+    max_by,
+    median_by,
+    sum_by,
+)
 from commscope.result.schema import Pattern, RuleName
 
 _NEARLY_ALL = 0.9  # of some pieces of work, or of some cost
@@ -116,7 +126,8 @@ def _step_origins(delays: Delays, lasting: Array, steps: StepTimes) -> dict[int,
     costs, step_count = ExcessTable.by_step(delays.origin, delays.step_index, delays.cost_ns), len(steps.slow)
     who, count = group_ids(costs.origin)
     # In a slow step, what an origin always costs explains nothing.
-    always = np.isin(costs.origin, lasting) * median_by(who, costs.cost_ns, count)[who]
+    in_most_steps = 2 * count_by(who, count)[who] > np.count_nonzero(steps.usual_ns)
+    always = (np.isin(costs.origin, lasting) & in_most_steps) * median_by(who, costs.cost_ns, count)[who]
     telling = costs.cost_ns - always * steps.slow[costs.step_index]
     worst = argmin_by(costs.step_index, -telling, step_count)
     worst = worst[worst >= 0]

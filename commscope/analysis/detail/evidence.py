@@ -207,5 +207,7 @@ def _host_spans(query: EvidenceQuery, own: Events, usual: Events) -> list[Eviden
     is_annotation = max_by(spans.name.codes, spans.rule.test(ANNOTATION_RULE.__eq__), count) > 0
     score = covers * precision * np.where(is_annotation, _ANNOTATION_BONUS, 1) * (precision >= _LEAST_PRECISION)
     score *= query.is_explained_by(covers, 0) & query.is_explained_by(took, usual_ns)
-    best = np.argsort(-score, kind="stable")[: min(np.count_nonzero(score), MOST_ITEMS)]
+    # The frames of a sampled stack have the same times, and come from the outside in. The innermost says the most.
+    depth = max_by(spans.name.codes, np.arange(len(spans)), count)
+    best = np.lexsort((-depth, -score))[: min(np.count_nonzero(score), MOST_ITEMS)]
     return [query.item("host_span", own.name.values[name], took[name], usual_ns[name]) for name in best.tolist()]

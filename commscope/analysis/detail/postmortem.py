@@ -163,7 +163,10 @@ def with_verdict(postmortem: Postmortem, ranks: int) -> Postmortem:
     if not typical:
         parts = [f"{took}, and there is no comparable step to compare it with"]
     elif postmortem.slow:
-        parts = [f"{took}, {duration(excess)} ({percent(excess / typical)}) more than the typical step"]
+        more = f"{duration(excess)} ({percent(excess / typical)}) more than the typical step"
+        parts = [
+            f"{took}, {more if excess < typical else f'{duration(excess)} more than the typical {duration(typical)}'}"
+        ]
     else:
         parts = [f"{took} against a typical {duration(typical)}, so it does not count as slow"]
     if culprit:

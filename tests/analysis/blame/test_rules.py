@@ -47,6 +47,13 @@ def test_where_delays_wander_a_rank_that_is_hit_often_does_not_last():
     assert stragglers.pattern == "rotating" and {culprit.rule for culprit in stragglers.culprits} == {"adds_up"}
 
 
+def test_a_rank_that_is_a_little_late_in_most_steps_is_still_the_culprit_of_its_one_stall():
+    extra = {(1, step): 800 for step in range(1, 8)}
+    document = analyze_rows(lockstep(extra=extra, idle={(1, 4): 30_000}, transfer=20_000))
+    assert named(document) == [(1, "host", "slow_step")]
+    assert [step.culprit for step in document.steps if step.slow] == [1]
+
+
 def test_a_small_delay_is_not_the_culprit_of_a_step_that_was_slow_on_every_rank():
     extra = {(rank, 5): 20_000 for rank in range(4)} | {(2, 5): 22_000}
     step = analyze_rows(lockstep(extra=extra)).steps[5]

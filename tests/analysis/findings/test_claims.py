@@ -33,6 +33,11 @@ def test_a_span_on_an_idle_thread_or_under_half_of_the_stall_is_none(span):
     assert late_host(span).evidence == []
 
 
+def test_of_frames_with_the_same_times_the_innermost_leads():
+    culprit = late_host(("train.py(1): <module>", 4900, "main"), ("train.py(9): tokenize", 4900, "main"))
+    assert culprit.evidence[0].name == "train.py(9): tokenize"
+
+
 def test_garbage_collection_stops_every_thread():
     assert late_host(("Python GC", 4900, "worker")).evidence[0].name == "Python GC"
 
