@@ -13,6 +13,7 @@ NONE = -1
 
 _KEY_ROOM = 2**62  # packed keys stay below this, so that they cannot overflow
 _MOST_SPARSE = 4  # possible keys a row; past that, sorting is quicker than a table of them all
+_FEW_KINDS = 4096  # a search among so few stays in the cache
 _FEW_RUNS = 64  # of sorted keys; merging so few is quicker than sorting anew
 _SMALL_TABLE = 1024  # always quicker
 
@@ -63,7 +64,10 @@ def _stable_order(key: Array, room: int) -> Array:
 
 
 def _dense_by_sorting(values: Array, room: int = _KEY_ROOM) -> tuple[Array, int]:
-    order = _stable_order(values, room) if room << len(values).bit_length() <= _KEY_ROOM else np.argsort(values)
+    is_narrow = room << len(values).bit_length() <= _KEY_ROOM
+    if not is_narrow and len(kinds := distinct(values)) <= _FEW_KINDS:  # as hashes of kernels are
+        return np.searchsorted(kinds, values), len(kinds)
+    order = _stable_order(values, room) if is_narrow else np.argsort(values)
     numbers = np.cumsum(run_starts(values[order])) - 1
     ids = np.empty(len(values), np.int64)
     ids[order] = numbers

@@ -11,7 +11,7 @@ from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.analysis.reduce.tables import WaitKind
-from commscope.columnar.columns import Columns, lean
+from commscope.columnar.columns import Columns, constant, lean
 from commscope.columnar.groupby import (
     NONE,
     Array,
@@ -121,6 +121,9 @@ def compare_with_peers(job: MatchedJob, times: StepTimes) -> tuple[PeerExcess, P
     usual_so_far, excesses = np.zeros(classes, np.int64), []
     for measure in ("compute", "copy", "idle"):
         within, before = _parts(job, measure)
+        if measure == "copy" and not within.any():
+            excesses.append(constant(0, len(nodes), np.float32))
+            continue
         total = sum_by(block, within + before, count)
         whole = np.maximum(total, 1).astype(np.float32)
         if measure == "idle":

@@ -42,9 +42,12 @@ class Sliceable:
         return self.reduction.keep_nodes(np.zeros(len(self.home), bool))
 
     def slice(self, chosen: Array) -> Reduction:
-        """The nodes of the chosen rank steps. It keeps the rank steps that those lie in, and what is outside steps."""
-        own = self.reduction.without_totals().keep_nodes(chosen[self.home])
-        table = own.rank_steps
+        """The nodes of the chosen rank steps. It keeps the rank steps that those lie in, and what is outside steps.
+
+        It shares no array with the whole, which may be a mapped file.
+        """
+        own = self.reduction.without_totals().keep_nodes(chosen.take(self.home))
+        table = own.rank_steps.take(np.arange(len(chosen)))
         kept = chosen | (table.step == OUTSIDE) | (count_by(own.nodes.rank_step, len(table)) > 0)
         table = table.replace(is_first=table.is_first & chosen, is_last=table.is_last & chosen)
         return replace(own, rank_steps=table).keep_rank_steps(kept)

@@ -258,7 +258,9 @@ _TIMELINE_TOTALS = ("ops", "copies")
 
 
 def _renumbering(kept: Array) -> Array:
-    return np.where(kept, np.cumsum(kept) - 1, NONE).astype(np.int32)
+    numbers, rows = np.full(len(kept), NONE, np.int32), np.flatnonzero(kept)
+    numbers[rows] = np.arange(len(rows))
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -329,11 +331,11 @@ class Reduction:
 
     def keep_nodes(self, kept: Array) -> Reduction:
         """And all that refers to them. The totals stay whole."""
-        comms_kept = kept[self.places.node]
+        comms_kept = kept.take(self.places.node)
         node, comm = _renumbering(kept), _renumbering(comms_kept)
         nodes, places = self.nodes.take(kept), self.places.take(comms_kept)
         pieces, waits = (
-            self.pieces.take(comms_kept[self.pieces.comm]),
+            self.pieces.take(comms_kept.take(self.pieces.comm)),
             self.host_waits.take(kept[self.host_waits.next_node]),
         )
         calls, chores = (

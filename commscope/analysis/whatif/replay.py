@@ -21,7 +21,7 @@ from commscope.analysis.whatif.topological_rounds import schedule
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import NONE, Array, count_by, first_by, group_ids, order_by, ordinals, sum_by
 
-_MOST_CELLS = 8_000_000  # vertices times the changes that are replayed at once; it bounds the memory
+_MOST_CELLS = 12_000_000  # vertices times the changes that are replayed at once; it bounds the memory
 _SPARSE = 0.25  # of the vertices; a change to fewer is quicker to scatter than to gather
 _AS_RECORDED = -2  # as a source: unlike NONE, it does not move with a head start
 
@@ -95,6 +95,12 @@ class Replayed:
     leads: Leads
     limits: HostLimits
     cuts: int  # none if every capture was replayed in one piece
+
+
+def _put_rows(table: Array, rows: Array, values: Array) -> None:
+    """Several times quicker than `table[rows] = values` on rows so short."""
+    row = np.dtype((np.void, table.strides[0]))
+    table.view(row).put(rows, values.view(row))
 
 
 class Replay:
@@ -243,15 +249,15 @@ class Replay:
             strict=True,
         )
         for (low, high), (a, b), launches, members, (released, collective, waited), *others in rounds:
-            shifts[low:high] = shifts.take(self._after[low:high], axis=0) - self._slack[low:high]
+            np.subtract(shifts.take(self._after[low:high], axis=0), self._slack[low:high], out=shifts[low:high])
             for places, after, slack, _ in filter(None, others):
-                shifts[places] = np.maximum(shifts.take(places, axis=0), shifts.take(after, axis=0) - slack)
+                _put_rows(shifts, places, np.maximum(shifts.take(places, axis=0), shifts.take(after, axis=0) - slack))
             if freed is not None:
                 shifts[low:high][freed[low:high]] = -np.inf
             if launches:
                 places, after, slack, rows = launches
                 launched = shifts.take(after, axis=0) + host[rows] - slack
-                shifts[places] = np.maximum(shifts.take(places, axis=0), launched)
+                _put_rows(shifts, places, np.maximum(shifts.take(places, axis=0), launched))
             shifts[low:high] += later[low:high]
             if begins is not None:
                 begins[low:high] = shifts[low:high]
@@ -266,5 +272,5 @@ class Replay:
                 ended = arrivals.take(collective, axis=0) + longer.take(released, axis=0)
                 if alone is not None:
                     ended = np.where(alone[released], shifts[released] - waited, ended)
-                shifts[released] = ended
+                _put_rows(shifts, released, ended)
         return shifts[self._place[wanted]], starts

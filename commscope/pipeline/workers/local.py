@@ -79,7 +79,7 @@ class LocalWorkers:
 
 def _join(stored: Sequence[Spilled], job: SliceJob) -> tuple[Any, Any]:
     function, chosen = job
-    return function([each.read(methodcaller("slice", own)) for each, own in zip(stored, chosen, strict=True)])
+    return function([each.mapped().slice(own) for each, own in zip(stored, chosen, strict=True)])
 
 
 def _join_and_keep(stored: Sequence[Spilled], scratch: Path, job: SliceJob) -> tuple[Any, Spilled | None]:

@@ -39,7 +39,7 @@ def plan_reading(
         tasks = [
             dataclasses.replace(task, source=task.source.for_another_machine(), options=one_core) for task in tasks
         ]
-        return [Batch(own) for own in _batched(tasks, sizes)], cluster(request.scheduler)
+        return [Batch(own) for own in _batched(tasks, sizes, small or is_many)], cluster(request.scheduler)
     if small or len(tasks) == 1 or (max(sizes, default=0) * jobs > _UNEVEN * total and not is_many):
         tasks = [dataclasses.replace(task, keep=small or len(tasks) == 1, spill_folder=scratch) for task in tasks]
         hired = nullcontext(LocalWorkers(1, scratch))
@@ -48,21 +48,16 @@ def plan_reading(
             dataclasses.replace(task, options=one_core, spill_folder=None if is_many else scratch) for task in tasks
         ]
         hired = nullcontext(LocalWorkers(jobs, scratch))
-    batched = _batched(tasks, sizes)
+    batched = _batched(tasks, sizes, small or is_many)
     return [Batch(own, scratch, slices.SLICE_BYTES / len(batched)) for own in batched], hired
 
 
-def _batched(tasks: Sequence[Task], sizes: Sequence[int]) -> list[list[Task]]:
-    """The same wherever they are read, so that the result is too."""
+def _batched(tasks: Sequence[Task], sizes: Sequence[int], together: bool) -> list[list[Task]]:
+    """The same wherever they are read, so that the result is too. Small sources are quicker to reduce together."""
     batches: list[list[Task]] = []
     held = 0
     for task, size in zip(tasks, sizes, strict=True):
-        if (
-            not batches
-            or len(tasks) < _MANY_SOURCES
-            or held + size > _BATCH_BYTES
-            or len(batches[-1]) == _BATCH_SOURCES
-        ):
+        if not (batches and together) or held + size > _BATCH_BYTES or len(batches[-1]) == _BATCH_SOURCES:
             batches.append([])
             held = 0
         batches[-1].append(task)
