@@ -11,6 +11,7 @@ from commscope.base.version import __version__ as __version__
 if TYPE_CHECKING:
     from commscope.api.analysis import Result, analyze, load, open_result
     from commscope.api.comparison import Comparison, compare
+    from commscope.api.history import History, Moment
     from commscope.api.inputs import Tables
     from commscope.api.judging import Gate, Trend, gate, trend
     from commscope.api.projecting import Projections, project
@@ -23,6 +24,8 @@ __all__ = [
     "Comparison",
     "Explanation",
     "Gate",
+    "History",
+    "Moment",
     "Profile",
     "Projections",
     "Result",
@@ -42,6 +45,7 @@ __all__ = [
 
 _HOMES = {
     "api.analysis": ("Result", "analyze", "load", "open_result"),
+    "api.history": ("History", "Moment"),
     "api.inputs": ("Tables",),
     "api.judging": ("Gate", "Trend", "gate", "trend"),
     "api.projecting": ("Projections", "project"),

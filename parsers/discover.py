@@ -19,6 +19,7 @@ from commscope.parsers.io.bytestream import BLOCK_BYTES, ByteStream
 from commscope.parsers.io.places import STDIN, at_once, fetched, is_folder, kept_if_small, matches, walk
 from commscope.parsers.io.sources import HEAD_BYTES, File, Source
 from commscope.parsers.registry import FORMATS, Format, load_format
+from commscope.steplog.layout import LOG_NAME
 
 if TYPE_CHECKING:
     from commscope.parsers.io.archives import Unpacker
@@ -186,7 +187,11 @@ def _natural(text: str) -> list[tuple[int, str]]:
 
 def _expand(text: str) -> Iterator[File]:
     for match in matches(text):
-        yield from walk(match) if is_folder(match) else [match]
+        for file in walk(match) if is_folder(match) else [match]:
+            if LOG_NAME.fullmatch(file.path.name):
+                advice = "give its own folder to `analyze`, `explain` or `status`, which list its windows of traces"
+                raise InputError(match.label, f"holds a monitored run, which is not one recording; {advice}")
+            yield file
 
 
 def _distinct(files: Iterator[File]) -> list[File]:

@@ -16,6 +16,7 @@ from commscope.base.errors import CommscopeError, InputError, NotFound
 from commscope.base.urls import is_url
 from commscope.model import export_metadata
 from commscope.model.notes import Note
+from commscope.monitoring.opening import is_monitored_run
 from commscope.options.request import Numbers, PathLike, Request
 from commscope.parsers.io.places import is_folder, matches
 from commscope.pipeline import saved_result
@@ -142,8 +143,11 @@ def analyze(
     peak_tflops: float | None = None,
     model_config: PathLike | None = None,
     scheduler: str | None = None,
-) -> Result:
-    """Analyze traces or an event table, as `commscope analyze` does. Raises CommscopeError on bad input."""
+) -> Result | Any:
+    """Analyze traces or an event table, as `commscope analyze` does. Raises CommscopeError on bad input.
+
+    The folder of a monitored run gives a History.
+    """
     request = Request.of(
         steps=steps,
         ranks=ranks,
@@ -161,6 +165,10 @@ def analyze(
         scheduler=scheduler,
     )
     with as_paths(paths) as listed:
+        if is_monitored_run(listed):
+            from commscope.api.history import History
+
+            return History(os.fspath(listed[0]), request)
         is_gone_later = is_table(paths) or is_read_once(listed)
         analysis = analyze_paths(listed, replace(request, with_calls=is_gone_later))
     calls = analysis.calls if is_gone_later else calls_for_later(analysis, listed, request)

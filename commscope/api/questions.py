@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from commscope.api.inputs import Analyzing, Reading, Traces, as_paths
 from commscope.api.keys import Key, Rows, Stored, frame_of_arrow
+from commscope.base.errors import CommscopeError
 from commscope.model.notes import Note
+from commscope.monitoring.opening import is_monitored_run
 from commscope.options.request import Request
 from commscope.pipeline.analyze import analyze_paths
 from commscope.reports.explanation import Explained
@@ -50,10 +53,21 @@ class Explanation(Stored):
         return f"<commscope.Explanation: {self.verdict}>"
 
 
-def explain(paths: Traces, *, step: int | None = None, **options: Unpack[Analyzing]) -> Explanation:
-    """Explain a step, as `commscope explain` does: by default the hang, or else the worst step."""
+def explain(
+    paths: Traces, *, step: int | None = None, at: str | None = None, **options: Unpack[Analyzing]
+) -> Explanation | Any:
+    """Explain a step, as `commscope explain` does: by default the hang, or else the worst step.
+
+    The folder of a monitored run gives a Moment: that of `step`, of the time `at`, or of the worst incident.
+    """
     request = Request.of(explain_step=step, **options)
     with as_paths(paths) as listed:
+        if is_monitored_run(listed):
+            from commscope.api.history import Moment
+
+            return Moment(os.fspath(listed[0]), request, at)
+        if at is not None:
+            raise CommscopeError("`at` needs the folder of a monitored run; for a trace, give `step`")
         return Explanation(Explained.of(analyze_paths(listed, request), step, str(listed[0])))
 
 

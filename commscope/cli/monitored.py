@@ -9,19 +9,13 @@ import click
 from commscope.base.labels import parse_labels
 from commscope.base.safe_write import check_outputs
 from commscope.cli import shared
-from commscope.steplog.layout import is_monitored
+from commscope.monitoring.opening import opened_run
 
 if TYPE_CHECKING:
     from commscope.monitoring.run import MonitoredRun
     from commscope.monitoring.schema import Incident, Status
 
 _FOR_ITS_TRACES = ("comm", "compute", "config", "jobs", "scheduler")
-
-
-def is_monitored_run(paths: tuple[str, ...]) -> bool:
-    if len(paths) > 1 and any(map(is_monitored, paths)):
-        raise click.UsageError("give the folder of a monitored run alone; copy the folders of several hosts into one")
-    return is_monitored(paths[0])
 
 
 def analyze_run(folder: str, json_path: str | None, html_path: str | None, options: dict[str, Any]) -> None:
@@ -43,13 +37,8 @@ def explain_run(folder: str, at: str | None, outputs: tuple[str | None, ...], op
     from commscope.reports.monitoring.write_up import moment_write_up
 
     (json_path, markdown, html_path), step = outputs, options.pop("explain_step")
-    if at is not None and step is not None:
-        raise click.UsageError("--at and --step contradict each other")
     run, status = _read(folder, options, outputs)
-    if at is not None:
-        moment = moments.at_time(run, status, at)
-    else:
-        moment = moments.worst(status) if step is None else moments.in_step(run, status, step)
+    moment = moments.chosen(run, status, at, step)
     write_up = moment_write_up(status, moment, run.hangs.get(moment.incident.id) if moment.incident else None)
     if json_path:
         shared.emit(json_path, shared.json_text(moment))
@@ -67,10 +56,9 @@ def _read(folder: str, options: dict[str, Any], outputs: tuple[str | None, ...])
             raise click.UsageError(f"{parameter.opts[0]} is for a trace; give one of those that `status` lists")
     check_outputs(outputs, [])
     request = shared.make_request(**options)
-    from commscope.monitoring.run import MonitoredRun
-
-    run = MonitoredRun(folder, request)
-    status = run.refresh()
+    with shared.progress_bar("Fetching") as progress:
+        run, refresh = click.get_current_context().with_resource(opened_run(folder, request, progress))
+        status = refresh()
     check_outputs(outputs, run.files)
     return run, status
 

@@ -94,3 +94,12 @@ def _parse(text: str, last_ns: int) -> tuple[int, int]:
         moment += timedelta(days=(datetime.fromtimestamp(last_ns // 10**9, timezone.utc) - moment).days)
     start_ns = int(moment.timestamp()) * 10**9
     return start_ns, start_ns + (1 if second else 60) * 10**9
+
+
+def chosen(run: MonitoredRun, status: Status, at: str | None, step: int | None) -> Moment:
+    """By default, the worst incident."""
+    if at is not None and step is not None:
+        raise CommscopeError("--at and --step contradict each other")
+    if at is not None:
+        return at_time(run, status, at)
+    return worst(status) if step is None else in_step(run, status, step)

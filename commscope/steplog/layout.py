@@ -13,7 +13,7 @@ EXITED = ".exited"  # in an attempt's folder, once `commscope monitor` has seen 
 SETTLING_STEPS = 2  # after a window, ranks wait for the one that wrote its trace last
 MOST_WINDOW_STEPS = 100  # a profiler holds all of its events in the job's memory
 LOG_NAME = re.compile(r"rank(\d{1,7})\.(\d{1,9})\.steplog")
-_ATTEMPT_NAME = re.compile(r"\d{8}-\d{6}\.\d{3}")
+ATTEMPT_NAME = re.compile(r"\d{8}-\d{6}\.\d{3}")
 
 HEALTHY, SLOWDOWN, ASKED = "healthy", "slowdown", "asked"  # why a window is recorded
 
@@ -49,10 +49,10 @@ def log_name(rank: int, part: int) -> str:
 def attempts_in(folder: str | os.PathLike[str]) -> list[Path]:
     """Oldest first. The folder of one attempt may be given too."""
     path = Path(folder)
-    if _ATTEMPT_NAME.fullmatch(path.name) and path.is_dir():
+    if ATTEMPT_NAME.fullmatch(path.name) and path.is_dir():
         return [path]
     try:
-        return sorted(path / name for name in os.listdir(path) if _ATTEMPT_NAME.fullmatch(name))
+        return sorted(path / name for name in os.listdir(path) if ATTEMPT_NAME.fullmatch(name))
     except OSError:
         return []
 

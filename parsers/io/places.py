@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -71,6 +72,30 @@ def walk(folder: File) -> Iterator[File]:
                 yield File(Path(path), path, named=False)
 
 
+def mirror(url: str, scratch: Path, progress: Callable[[int, int], None] | None = None) -> Path:
+    """The copy of a folder behind a URL, whose files only grow. Called again, it fetches those that have."""
+    folder = matches(url)[0]
+    files = [_file_at(remote, False) for remote in folder.remote.inside(hidden=True)] if folder.remote else []
+
+    def is_stale(file: File) -> bool:
+        copy = _copy_of(file, scratch)
+        return not (file.remote and copy.exists() and copy.stat().st_size == file.remote.size)
+
+    stale, done = [*filter(is_stale, files)], count(1)
+
+    def fetch(file: File) -> None:
+        fetched(file, scratch)
+        if progress:
+            progress(next(done), len(stale))
+
+    at_once(fetch, stale)
+    return _copy_of(folder, scratch)
+
+
+def _copy_of(file: File, folder: Path) -> Path:
+    return folder.joinpath(*file.path.parts[1:])
+
+
 def _file_at(remote: "Remote", named: bool) -> File:
     """Formats go by the names of files and folders, so it gets a path with the same. No key can lead out of that."""
     escaped = re.sub(
@@ -92,7 +117,7 @@ def fetched(file: File, folder: Path) -> File:
     """As a file on this machine. One behind a URL is copied into the folder, under its own folders."""
     if not file.remote:
         return file
-    path = folder.joinpath(*file.path.parts[1:])
+    path = _copy_of(file, folder)
     file.remote.fetch(path)
     return replace(file, path=path, remote=None)
 

@@ -63,15 +63,15 @@ class Remote:
             return 0 if self.is_folder else float(store.modified(self.path).timestamp())
         return 0
 
-    def inside(self, depth: int | None = None) -> list[Remote]:
-        """Of a folder: its files at any depth, or to a depth its files and folders. None is hidden by a dot."""
+    def inside(self, depth: int | None = None, hidden: bool = False) -> list[Remote]:
+        """Of a folder: its files at any depth, or to a depth its files and folders. `hidden` ones begin with a dot."""
         with _asking(self.url) as store:
             listed = store.find(self.path, maxdepth=depth, withdirs=bool(depth), detail=True)
         root = self.path.rstrip("/")
         return [
             self._beside(path, info)
             for path, info in sorted(listed.items(), key=lambda item: _as_walked(item[0]))
-            if path != root and not path.endswith("/") and "/." not in path.removeprefix(root)
+            if path != root and not path.endswith("/") and (hidden or "/." not in path.removeprefix(root))
         ]
 
     def _beside(self, path: str, info: Mapping[str, Any]) -> Remote:

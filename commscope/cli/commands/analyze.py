@@ -7,6 +7,7 @@ import click
 from commscope.base.labels import parse_labels
 from commscope.base.processes import while_waiting
 from commscope.cli import monitored, shared
+from commscope.monitoring.opening import is_monitored_run
 
 DEFAULT_REPORT = "commscope-report.html"
 
@@ -46,7 +47,7 @@ def command(
     `commscope monitor`, it tells the whole life of the job.
     """
     html_path = shared.html_destination(html_path, no_html, json_path, DEFAULT_REPORT)
-    if monitored.is_monitored_run(paths):
+    if is_monitored_run(paths):
         monitored.analyze_run(paths[0], json_path, html_path, options)
     else:
         analyze_and_show(paths, json_path, html_path, **options)

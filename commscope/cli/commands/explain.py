@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from commscope.cli import monitored, shared
+from commscope.monitoring.opening import is_monitored_run
 
 
 @click.command("explain", short_help="Write the postmortem of a hang, or of one step.")
@@ -43,7 +44,7 @@ def command(
     outputs = (json_path, markdown, html_path)
     if outputs.count("-") > 1:
         raise click.UsageError("only one output can go to standard output")
-    if monitored.is_monitored_run(paths):
+    if is_monitored_run(paths):
         monitored.explain_run(paths[0], at, outputs, options)
         return
     if at is not None:

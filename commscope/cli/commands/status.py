@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from commscope.base.safe_write import check_outputs
+from commscope.base.urls import is_url
 from commscope.cli import shared
 from commscope.reports.escaping import plain_text
 
@@ -33,28 +34,33 @@ def command(
 ) -> None:
     """Tell a monitored job's pace, its effective time and its incidents.
 
-    DIR is the --out of `commscope monitor`. It may be read while the job runs.
+    DIR is the --out of `commscope monitor`, or a URL of it. It may be read while the job runs.
     """
     from commscope.monitoring.alerts import Alerts
-    from commscope.monitoring.run import MonitoredRun, NoLogs
+    from commscope.monitoring.opening import opened_run
+    from commscope.monitoring.run import NoLogs
     from commscope.reports.monitoring.terminal import Screen
 
     if json_path == prometheus == "-":
         raise click.UsageError("only one of --json and --prometheus can write to standard output")
+    if on_incident and is_url(folder) and not follow:
+        raise click.UsageError("behind a URL nothing can mark an incident as told, so --on-incident needs --follow")
     check_outputs([json_path, prometheus], [])
     if for_monitor:
         os.nice(_NICENESS)
-    run = MonitoredRun(folder, None if for_monitor else shared.make_request(None))
-    alerts = Alerts(folder, on_incident) if on_incident else None
+    request = None if for_monitor else shared.make_request(None)
+    with shared.progress_bar("Fetching") as progress:
+        run, refresh = click.get_current_context().with_resource(opened_run(folder, request, progress))
+    alerts = Alerts(run.folder, on_incident) if on_incident else None
     screen = None if for_monitor or "-" in (json_path, prometheus) else Screen()
     is_last = not follow
     while True:
         began = time.monotonic()
         # A job that is followed from its start has no log at first.
         with contextlib.suppress(*[NoLogs] * (follow and os.path.isdir(folder))):
-            status = run.refresh()
+            status = refresh()
             check_outputs([json_path, prometheus], run.files)
-            _write(status, folder, json_path, prometheus, follow)
+            _write(status, run.folder, json_path, prometheus, follow)
             if screen:
                 screen.show(status)
             for trouble in alerts.tell(status) if alerts else ():
