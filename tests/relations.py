@@ -66,13 +66,13 @@ def the_terminal_shows_the_leading_step(d, text):
         return
     expected = [
         f"{percent(step.exposed_fraction)} of {step.unit or 'the time'} ({duration(step.exposed_comm_ns)} of ",
-        f"exposed comm {step.exposed_fraction:.0%}",
-        f"Exposed {duration(step.exposed_comm_ns)} of {duration(step.comm_ns)}",
+        f"exposed communication {step.exposed_fraction:.0%}",
+        f"Exposed {duration(step.exposed_comm_ns)} of {duration(step.comm_ns)} of communication",
     ]
     yield from (f"the terminal lacks {words}" for words in expected if words not in text)
-    split = re.search(rf"; (wait (0|{TIME}), transfer (0|{TIME})(, unmatched {TIME})?)", text)
-    if split and not near(sum(ns_of(*part) for part in re.findall(TIME, split[1])), step.exposed_comm_ns):
-        yield split[0]
+    parts = re.findall(rf"{TIME} (?:moving data|waiting for peers|unknown)\b", text.partition(" Exposed ")[2])
+    if parts and not near(sum(ns_of(*part) for part in parts), step.exposed_comm_ns):
+        yield f"the parts of the exposed time are {parts}"
 
 
 def the_page_shows_the_leading_step(d, page):

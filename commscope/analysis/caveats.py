@@ -40,7 +40,7 @@ def join_notes(skew_ns: int | None, hidden_barriers: int) -> list[Note]:
 def serving_notes(document: Document) -> list[Note]:
     """What a server's trace does not state."""
     serving = document.serving
-    pauses = "Long pauses before an iteration with no older request in it were taken for waiting for requests."
+    pauses = "Long pauses in which the server had no request that could run were taken for waiting for requests."
     kv = (
         "No trace says what a copy holds. Those of 16 KiB or more on streams that run no compute, and known cache "
         "kernels, were taken for KV traffic. Transfers by RDMA leave no event."

@@ -70,7 +70,7 @@ def no_step_phrases(document: Document) -> list[str]:
     if document.phases and rest >= _LEAST_OUTSIDE * (document.summary.window_ns or 0) > 0:
         exposed = f", {duration(outside.exposed_comm_ns)} of it exposed" * bool(outside.exposed_comm_ns)
         exposed += f", most in {outside.most_exposed_op}" * bool(exposed and outside.most_exposed_op)
-        phrases.append(f"{duration(rest)} outside the markers{exposed}")
+        phrases.append(f"{duration(rest)} outside the marked steps{exposed}")
     return phrases + [f"{duration(outside.request_wait_ns)} waiting for requests"] * bool(outside.request_wait_ns)
 
 

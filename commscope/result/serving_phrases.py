@@ -9,10 +9,14 @@ _LEAST_LOADS = 0.01  # of an iteration; token ids take less
 
 
 def iteration_phrase(row: ServingPhase) -> str:
-    """Such as `3 of 42.4 ms, 888 tokens; exposed: collectives 465 µs, KV 21.8 ms`."""
+    """Such as `42.4 ms for 888 tokens (mean of 3); exposed: collectives 465 µs, KV 21.8 ms`."""
     count = row.decodes if row.phase == DECODE else row.tokens
     batch = (
-        "" if not count else f", batch {count:,.0f}" if row.phase == DECODE else f", {plural(round(count), 'token')}"
+        ""
+        if not count
+        else f" at batch {count:,.0f}"
+        if row.phase == DECODE
+        else f" for {plural(round(count), 'token')}"
     )
     collectives = row.exposed_comm_ns if row.exposed_collective_ns is None else row.exposed_collective_ns
     exposed = f"collectives {duration(collectives)}"
@@ -24,7 +28,8 @@ def iteration_phrase(row: ServingPhase) -> str:
     elif (row.exposed_load_ns or 0) >= _LEAST_LOADS * row.duration_ns:
         exposed += f", host loads {duration(row.exposed_load_ns)}"
     speculative = ", speculative" * (row.speculative and row.phase == DECODE)
-    return f"{row.iterations:,} of {duration(row.duration_ns)}{batch}{speculative}; exposed: {exposed}"
+    mean = f" (mean of {row.iterations:,})" * (row.iterations > 1)
+    return f"{duration(row.duration_ns)}{batch}{speculative}{mean}; exposed: {exposed}"
 
 
 def call_phrase(calls: PassCalls) -> str:

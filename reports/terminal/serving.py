@@ -4,9 +4,6 @@ from commscope.model.batches import DECODE
 from commscope.result.schema import BatchSize, Serving
 from commscope.result.serving_phrases import call_phrase, hand_over_phrase, iteration_phrase, kv_phrase, size_range
 
-DISPENSABLE = ("Why", "By size", "KV a rank", "Stragglers", "All-reduce")
-"""The rows that give way, in this order, where a server's summary would not fit the screen."""
-
 
 def serving_rows(serving: Serving | None) -> list[tuple[str, str, int]]:
     """Each label, its content, and the lines that it may take."""
@@ -21,7 +18,7 @@ def serving_rows(serving: Serving | None) -> list[tuple[str, str, int]]:
         *((row.phase.capitalize(), iteration_phrase(row), 2) for row in serving.phases),
         ("By size", "; ".join(filter(None, (_trend(serving, row.phase) for row in serving.phases))), 2),
         ("All-reduce", "; ".join(calls), 2),
-        ("KV a rank", "; ".join(map(kv_phrase, serving.kv)), 2),
+        ("KV traffic", "for each rank, " * bool(serving.kv) + "; ".join(map(kv_phrase, serving.kv)), 2),
         ("Hand-over", hand_over_phrase(serving.hand_over) if serving.hand_over else "", 2),
     ]
 

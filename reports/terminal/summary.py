@@ -8,10 +8,11 @@ from rich.text import Text
 from commscope.model.codes import NoteCode
 from commscope.reports.escaping import plain_text
 from commscope.reports.terminal.console import make_console, text
-from commscope.reports.terminal.serving import DISPENSABLE, serving_rows
+from commscope.reports.terminal.serving import serving_rows
 from commscope.result.advice_phrases import advice_phrase
 from commscope.result.phrases import (
     CLEARLY_MORE,
+    REASON_PHRASES,
     no_step_phrases,
     per,
     phase_phrase,
@@ -19,9 +20,9 @@ from commscope.result.phrases import (
     steps_phrase,
     with_share,
 )
-from commscope.result.schema import Document, Finding, Phase, WhatIf
+from commscope.result.schema import Distribution, Document, Finding, Phase, WhatIf
 from commscope.result.site_families import REASONS, site_families
-from commscope.result.units import UNKNOWN, bandwidth, duration, number_list, percent, plural, shorten
+from commscope.result.units import UNKNOWN, bandwidth, duration, number_list, percent, plural
 
 SCREEN_LINES = 23  # and the prompt
 _LABEL_WIDTH = 12  # the longest label, and a gap
@@ -32,15 +33,18 @@ _NO_ANSWER_WARNING_LINES = 8  # with few figures to show there is room, and the 
 # As many as fit on the lines of their figure.
 _OPS_SHOWN, _SLOW_RUNS_SHOWN, _LAST_RANKS_SHOWN = 4, 3, 3
 _MOST_SITES = 2  # the findings need the room
+_LEAST_REASON = 0.25  # of exposed time; the largest is shown anyway
+_LEAST_SLOWDOWN = 1.005  # less would read as none
 _LEAST_PART = 0.001  # of exposed time; less is rounding
 _WHOLE_COUNT = 10  # from here on, a mean count has two digits without a fraction
 _BUCKETS = (
     ("compute_ns", "compute", "blue"),
     ("fused_ns", "fused", "magenta"),
-    ("exposed_comm_ns", "exposed comm", "bold red"),
+    ("exposed_comm_ns", "exposed communication", "bold red"),
     ("exposed_copy_ns", "copies", "yellow"),
     ("idle_ns", "idle", "dim"),
 )
+_DISPENSABLE = ("Why", "By size", "KV traffic", "Stragglers", "All-reduce")  # they give way in this order
 # Shown in the verdict or beside a figure already.
 _SAID_ELSEWHERE = (NoteCode.SINGLE_RANK, NoteCode.START_SKEW)
 
@@ -78,8 +82,8 @@ def print_summary(document: Document, report_path: str | None, asked: Sequence[s
     width = console.width
     top = [*paragraph(document.verdict, width, style="bold", most=_SENTENCE_LINES), Text()]
     footer = _footer(document, report_path, width)
-    for left_out in range(len(DISPENSABLE) + 1 if document.serving else 1):
-        figures = _figures(document, width, asked, DISPENSABLE[:left_out])
+    for left_out in range(len(_DISPENSABLE) + 1):
+        figures = _figures(document, width, asked, _DISPENSABLE[:left_out])
         room = SCREEN_LINES - len(top) - len(figures) - len(footer)
         warnings = _warnings(document, width, room - (_SENTENCE_LINES if document.findings else 0))
         findings = _findings(document, width, room - len(warnings))
@@ -121,7 +125,7 @@ def _figures(document: Document, width: int, asked: Sequence[str], left_out: Seq
         ("Why", _reasons(step), 2),
         ("Operations", "" if sites or document.hang else _operations(step), 2),
         ("Stragglers", _stragglers(document), 2),
-        ("Host skew", _enqueue_skew(document), 2),
+        ("Late hosts", _enqueue_skew(document), 3),
         ("Phases", _other_phases(document), 2),
         ("In no step", _no_step(document), 2),
         ("Reference", _reference(document), 2),
@@ -146,7 +150,11 @@ def _advice(document: Document) -> str:
 
 def _time_line(step: Phase) -> Text:
     shares = [(getattr(step, key) / (step.window_ns or 1), name, style) for key, name, style in _BUCKETS]
-    parts = [text(f"{name} {share:.0%}", style) for share, name, style in shares if share or name != "fused"]
+    parts = [
+        text(f"{name} {share:.0%}", style)
+        for share, name, style in shares
+        if round(100 * share) or name not in ("fused", "copies")
+    ]
     return text("Time".ljust(_LABEL_WIDTH), "dim") + Text(", ").join(parts)
 
 
@@ -157,7 +165,7 @@ def _steps(document: Document) -> str:
     slow = [step.step or 0 for step in steps if step.slow]
     remark = f"; slow: step {number_list(slow, _SLOW_RUNS_SHOWN)}" if slow else ""
     if len(document.phases) > 1:
-        return f"{len(steps):,} on {ranks}; shown: {phase_phrase(document.lead)}{remark}"
+        return f"{len(steps):,} on {ranks}; figures are for {phase_phrase(document.lead)}{remark}"
     return f"{len(steps):,} on {ranks}, mean {duration(document.lead.duration_ns)}{remark}"
 
 
@@ -179,14 +187,24 @@ def _no_step(document: Document) -> str:
 def _exposure(step: Phase) -> str:
     if not step.comm_ns:
         return ""
+    whole = f"of {duration(step.comm_ns)} of communication{per(step)}"
     if step.exposed_comm_ns is None:
-        return f"{UNKNOWN}, of {duration(step.comm_ns)}{per(step)} of communication"
-    content = f"{duration(step.exposed_comm_ns)} of {duration(step.comm_ns)}{per(step)}"
-    if step.exposed_wait_ns is None:
-        return f"{content}, overlap {percent(step.overlap_fraction)}"
+        return f"{UNKNOWN}, {whole}"
+    content = f"{duration(step.exposed_comm_ns)} {whole}"
+    if step.exposed_wait_ns is None or not step.exposed_comm_ns:
+        return content
     rest = step.exposed_comm_ns - step.exposed_wait_ns - (step.exposed_transfer_ns or 0)
-    unmatched = f", unmatched {duration(rest)}" * (rest > _LEAST_PART * step.exposed_comm_ns)
-    return f"{content}; wait {duration(step.exposed_wait_ns)}, transfer {duration(step.exposed_transfer_ns)}{unmatched}"
+    parts = (
+        (step.exposed_transfer_ns, "moving data"),
+        (step.exposed_wait_ns, "waiting for peers"),
+        (rest * (rest > _LEAST_PART * step.exposed_comm_ns), "unknown"),
+    )
+    return f"{content}: {', '.join(f'{_whole(duration(ns))} {what}' for ns, what in parts if ns)}"
+
+
+def _whole(words: str) -> str:
+    """So that no line ends within them."""
+    return words.replace(" ", "\u00a0")
 
 
 def _reasons(step: Phase) -> str:
@@ -194,7 +212,10 @@ def _reasons(step: Phase) -> str:
     if not (why and total) or why.unknown_ns == total:
         return ""
     shares = sorted(((getattr(why, f"{name}_ns") / total, name) for name in REASONS), reverse=True)
-    return ", ".join(f"{name.replace('_', ' ')} {share:.0%}" for share, name in shares if round(100 * share))
+    shown = [own for own in shares[:2] if own is shares[0] or own[0] >= _LEAST_REASON]
+    return ", ".join(
+        f"{share:.0%} {'unknown' if name == 'unknown' else f'because {REASON_PHRASES[name]}'}" for share, name in shown
+    )
 
 
 def _sites(step: Phase, width: int) -> list[str]:
@@ -220,46 +241,50 @@ def _operations(step: Phase) -> str:
     parts = []
     for op in step.ops[:_OPS_SHOWN]:
         time, count = op.comm_ns if op.exposed_comm_ns is None else op.exposed_comm_ns, op.count
-        calls = f"{count:,.0f}x" if count >= _WHOLE_COUNT else f"{count:.2g}x"
+        calls = plural(round(count), "call") if count >= _WHOLE_COUNT or count == 1 else f"{count:.2g} calls"
         parts.append(f"{op.op} {calls}" if time is None else f"{op.op} {duration(time)} ({calls})")
-    return ", ".join(part.replace(" ", "\u00a0") for part in parts)
+    return ", ".join(map(_whole, parts))
 
 
 def _stragglers(document: Document) -> str:
     stragglers, slowdown = document.stragglers.tails, document.stragglers.slowdown
-    delay = stragglers.delay_ns
     if not document.summary.comm_ns:
         return ""
-    why = "one rank" if len(document.ranks) == 1 else "no synchronising collective was matched"
-    content = f"delay {UNKNOWN} ({why})"
-    if delay.n:
-        content = (
-            f"delay P50 {duration(delay.p50)}, P99 {duration(delay.p99)}, max {duration(delay.max)} (n={delay.n:,})"
+    if stragglers.delay_ns.n:
+        content = f"the last rank is late by {_spread(stragglers.delay_ns)}"
+        return content + f"; with even ranks the job runs {slowdown or 1:.2f}x as fast" * (
+            (slowdown or 1) >= _LEAST_SLOWDOWN
         )
-    if stragglers.tail_ratio is not None and not delay.n:  # all that one rank can tell of its peers
-        content += (
-            f"; tail\u00a0ratio {stragglers.tail_ratio:.2f} (max {stragglers.tail_max:.2f}, n={stragglers.tail_n:,})"
-        )
-    return content + (f"; slowdown {slowdown:.2f}x" if slowdown else "")
+    why = "one rank was recorded" if len(document.ranks) == 1 else "no collective was matched between ranks"
+    if stragglers.tail_ratio is None:
+        return f"{UNKNOWN}, since {why}"
+    # All that one rank can tell of its peers.
+    tail = f"{stragglers.tail_ratio:.2f} times its usual time at P99, {stragglers.tail_max:.2f} at most"
+    return f"{UNKNOWN}, since {why}; a collective takes {tail} (n={stragglers.tail_n:,})"
+
+
+def _spread(ns: Distribution) -> str:
+    p50, p99, most = (_whole(duration(own)) for own in (ns.p50, ns.p99, ns.max))
+    return f"{p50} (P50), {p99} (P99), {most} (max of {plural(ns.n, 'call')})"
 
 
 def _enqueue_skew(document: Document) -> str:
     if not (document.enqueue_skew and document.enqueue_skew.skew_ns.n):
         return ""
-    skew = document.enqueue_skew.skew_ns
     last = ", ".join(
-        f"rank {row.rank} ({row.times_last}x)" for row in document.enqueue_skew.last_ranks[:_LAST_RANKS_SHOWN]
+        f"rank {row.rank} ({plural(row.times_last, 'time')})"
+        for row in document.enqueue_skew.last_ranks[:_LAST_RANKS_SHOWN]
     )
-    figures = f"P50 {duration(skew.p50)}, P99 {duration(skew.p99)}, max {duration(skew.max)} (n={skew.n:,})"
-    return f"host-side enqueue {figures}" + (f"; most often last: {last}" if last and not document.hang else "")
+    figures = f"the last host is late by {_spread(document.enqueue_skew.skew_ns)}"
+    return figures + (f"; most often last: {last}" if last and not document.hang else "")
 
 
 def _reference(document: Document) -> str:
     own = {gap.op: gap for gap in (document.topology.reference_gaps if document.topology else ())}
     return "; ".join(
-        f"{row.op} {bandwidth(gap.busbw_gb_s)} of {bandwidth(gap.reference_gb_s)}"
+        f"{row.op} reaches {bandwidth(gap.busbw_gb_s)} of the benchmark's {bandwidth(gap.reference_gb_s)}"
         if (gap := own.get(row.op))
-        else f"{row.op} {UNKNOWN} of {bandwidth(row.reference_gb_s)}"
+        else f"{row.op} {UNKNOWN}, against the benchmark's {bandwidth(row.reference_gb_s)}"
         for row in document.ops
         if row.reference_gb_s
     )
@@ -302,4 +327,4 @@ def _footer(document: Document, report_path: str | None, width: int) -> list[Tex
     listed = ", ".join(plural(count, noun) for count, noun in counts if count)
     if report_path:
         return paragraph(report_path + (f" ({listed})" if listed else ""), width, "Report".ljust(_LABEL_WIDTH))
-    return paragraph(shorten(f"{listed} in --json", width) if listed else "", width, "In all".ljust(_LABEL_WIDTH))
+    return paragraph(f"--json has {listed}" if listed else "", width, "More".ljust(_LABEL_WIDTH))

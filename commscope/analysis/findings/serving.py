@@ -53,7 +53,7 @@ def uneven_batches(stakes: Stakes) -> Iterator[Claim]:
     claim = Claim(
         FindingCode.UNEVEN_BATCHES,
         stakes,
-        f"ranks wait up to {with_share(stakes.step, cost)} for {who}",
+        f"the ranks that wait longest lose {with_share(stakes.step, cost)} to {who}",
         cost,
         evidence,
         "Spread the requests more evenly over the data-parallel ranks.",

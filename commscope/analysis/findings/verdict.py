@@ -7,8 +7,8 @@ from commscope.analysis.findings.stakes import MUCH, SLIVER, WORTH_FLAGGING, Sta
 from commscope.model.codes import Concern, FindingCode, NoteCode
 from commscope.model.notes import find_note
 from commscope.result.phase_names import SERVING
-from commscope.result.phrases import per, sentence, share_first
-from commscope.result.schema import Document
+from commscope.result.phrases import CLEARLY_MORE, per, sentence, share_first
+from commscope.result.schema import Document, Phase
 from commscope.result.units import duration
 
 _WORTH_A_NAME = 0.02  # of the run, that fixing the culprits must save for the verdict to name them
@@ -54,9 +54,17 @@ def _communication(stakes: Stakes, late: Claim | None) -> str:
         fused = f" outside fused kernels, which take {duration(step.fused_ns)}{per(step)}" if step.fused_ns else ""
         return f"There is no communication in {'this trace' if len(document.ranks) == 1 else 'these traces'}{fused}."
     shown = [step, *(own for own in document.phases[1:] if own.phase in SERVING)]
-    shares = _listed([share_first(own, own.exposed_comm_ns or 0) for own in shown])
+    shares = _listed([share_first(own, own.exposed_comm_ns or 0) + _in_collectives(document, own) for own in shown])
     who = "" if not late else f"; {late.headline}" if shown[1:] else f", and {late.headline}"
     return sentence(f"communication is exposed for {shares}{who}")
+
+
+def _in_collectives(document: Document, step: Phase) -> str:
+    """KV copies between devices are communication too, and one burst of them can outweigh every step's own."""
+    rows = (row for row in (document.serving.phases if document.serving else []) if row.phase == step.phase)
+    own = next((row.exposed_collective_ns for row in rows), None)
+    is_less = own is not None and (step.exposed_comm_ns or 0) > CLEARLY_MORE * own
+    return f", {duration(own) if own else 'none'} of it in collectives" * is_less
 
 
 def _listed(parts: Sequence[str]) -> str:

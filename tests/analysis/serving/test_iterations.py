@@ -69,6 +69,23 @@ def test_waiting_for_requests_is_in_no_step(serve, server):
     assert document.efficiency.lost_ns == 0
 
 
+@pytest.mark.parametrize(
+    ("names", "turns", "waited_us"),
+    [
+        (["scheduler.recv_requests"], 20, 50_000),
+        (["scheduler.idle"], 1, 50_000),
+        (["scheduler.recv_requests", "request_receiver.py(124): recv_requests"], 2, 0),
+    ],
+)
+def test_a_decode_server_waits_for_requests_if_its_scheduler_turns_with_no_batch(names, turns, waited_us):
+    rows = [host(name, 5000 + 2000 * turn, 5100 + 2000 * turn) for turn in range(turns) for name in names]
+    for at in (0, 1000, 2000, 53_000, 54_000, 55_000):
+        rows += [host("step[DECODE bs=1]", at, at + 10), compute(at, at + 1000, launch=at)]
+    document = analyze_rows(rows)
+    assert document.outside_steps.request_wait_ns == waited_us * US
+    assert any(step.slow for step in document.steps) == (not waited_us)
+
+
 def test_a_pause_with_older_requests_in_flight_stays_in_its_step(serve):
     """SGLang's next decode has 8 requests, of which the prefill brought one."""
     _, document = serve(Serving(server="sglang", requests=4, decode_batch=8, pause_ns=PAUSE_NS))

@@ -53,7 +53,7 @@ def test_a_burst_in_one_step_is_told_for_that_step():
     assert [(finding.code, finding.cost_ns) for finding in document.findings if "KV" in finding.message] == [
         ("kv_transfer", 2000 * US)
     ]
-    assert "2.00 ms in all, in step 5" in document.verdict
+    assert "2.00 ms in all, in step 5" in document.verdict and "none of it in collectives" in document.verdict
 
 
 @pytest.fixture
