@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from commscope.model.codes import FindingCode
 from commscope.result import schema
 from tests.command import commscope
 
@@ -30,10 +31,27 @@ def test_the_manual_shows_what_its_examples_really_print(command, shown, tmp_pat
     assert [line for line in shown.splitlines() if line.strip() != "..." and line not in printed] == []
 
 
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_in_the_manual_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors_of(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_manual_lists_exactly_the_finding_codes():
+    section = (ROOT / "docs/results.md").read_text(encoding="utf-8").split("## Finding codes")[1].split("\n## ")[0]
+    assert sorted(re.findall(r"`(\w+)`", section)) == sorted(code.value for code in FindingCode)
 
 
 def test_every_top_level_field_of_the_result_is_documented():

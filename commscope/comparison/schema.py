@@ -1,4 +1,4 @@
-"""What `diff --json` writes. docs/diff.md describes each field. Times are for one mean step; unknown is None."""
+"""What `diff --json` writes. See docs/command-json.md. Times are for one mean step; unknown is None."""
 
 from typing import Literal
 

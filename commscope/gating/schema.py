@@ -1,4 +1,4 @@
-"""What `gate --json` writes. docs/gate.md describes each field."""
+"""What `gate --json` writes. See docs/command-json.md."""
 
 from typing import Literal
 

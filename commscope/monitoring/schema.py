@@ -1,4 +1,4 @@
-"""What `status --json` and `analyze --json` write of a monitored run. docs/monitor.md describes each field."""
+"""What `status --json` and `analyze --json` write of a monitored run. See docs/command-json.md."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""What `project --json` writes. docs/project.md describes each field. Times are for one mean step."""
+"""What `project --json` writes. See docs/command-json.md. Times are for one mean step."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""What `trend --json` writes. docs/trend.md describes each field. Times are for one mean step; unknown is None."""
+"""What `trend --json` writes. See docs/command-json.md. Times are for one mean step; unknown is None."""
 
 from typing import Literal
 

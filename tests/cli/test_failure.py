@@ -40,5 +40,5 @@ def test_an_error_after_the_result_adds_no_second_document(samples):
 
 
 def test_the_manual_lists_every_code():
-    listed = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/results.md").read_text(encoding="utf-8"))
+    listed = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/scripting.md").read_text(encoding="utf-8"))
     assert {kind.code for kind in vars(errors).values() if hasattr(kind, "code")} <= set(listed)

@@ -168,7 +168,7 @@ def test_labels_stay_text_and_plotly_accepts_the_charts(nights, capsys):
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a shell")
 def test_the_documented_nightly_job_keeps_only_good_nights_as_baselines(nights, tmp_path):
-    (script,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "trend.md").read_text(encoding="utf-8"), re.S)
+    (script,) = re.findall(r"```sh\n(set -eu.*?)```", (ROOT / "docs/gate.md").read_text(encoding="utf-8"), re.S)
     stand_ins = (
         f'git() {{ echo 1a2b3c; }}\ncommscope() {{ [ "$1" = record ] || "{sys.executable}" -m commscope "$@"; }}\n'
     )

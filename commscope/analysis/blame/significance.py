@@ -1,4 +1,4 @@
-"""The one test by which excess time makes its origin a culprit. docs/postmortem.md describes it."""
+"""The one test by which excess time makes its origin a culprit. docs/metrics.md outlines it."""
 
 from __future__ import annotations
 

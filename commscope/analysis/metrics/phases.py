@@ -1,4 +1,4 @@
-"""Which steps run the same program, and how each counts in its phase's mean step. docs/metrics.md has the rules."""
+"""Which steps run the same program, and how each counts in its phase's mean step. docs/metrics.md lists the phases."""
 
 from __future__ import annotations
 

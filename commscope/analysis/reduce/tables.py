@@ -60,7 +60,7 @@ class Doing(IntFlag):
 
 
 class Reason(IntEnum):
-    """Why time was exposed. docs/where-and-why.md has the definitions."""
+    """Why time was exposed. docs/metrics.md has the definitions."""
 
     BLOCKING, OUTLASTED, HOST_BLOCKED, HOST_BUSY, UNKNOWN = range(5)
 

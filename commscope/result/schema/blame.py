@@ -40,7 +40,7 @@ class Culprit(Record, frozen=True, kw_only=True):
     rank: int | None  # None where the trace narrows it down only to `suspects`
     cost_ns: int
     cause: CauseName
-    rule: RuleName | None = None  # how its excess shows; docs/postmortem.md lists them
+    rule: RuleName | None = None  # how its excess shows; docs/metrics.md lists them
     host: str | None = None
     group: str | None = None
     suspects: list[int] = []
