@@ -22,10 +22,10 @@ def print_row(title: str, errors: Array) -> None:
 
 
 def main(folder: Path) -> None:
-    smaller = read_references([*folder.glob("nccl_N1_G8*.log"), folder / "nccl_N10_G1.log"])
+    smaller = read_references([*folder.glob("nccl_N1_G8*.log"), folder / "nccl_N10_G1.log"])[0]
     fabric, errors, with_one_card = Fabric.of([], 1, smaller, None, on_cpu=False), [], []
     print("| Operation | Median error | Errors |\n|---|---|---|")
-    for truth in read_references([folder / "nccl_N10_G8.log"]):
+    for truth in read_references([folder / "nccl_N10_G8.log"])[0]:
         assert truth.op is not None
         placed = benchmark_placement(truth)
         one_card = fabric.route(truth.op, placed, per_host=1)

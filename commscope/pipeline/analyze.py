@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING
 from commscope.base.processes import while_waiting
 from commscope.base.safe_write import check_outputs
 from commscope.model.kernels.classify import Classifier
+from commscope.model.notes import Note
 from commscope.model.reference import Curve
 from commscope.options.request import PathLike, Progress, Request
 from commscope.parsers.discover import find_files
 from commscope.pipeline.chosen_ranks import Choice, choices
 from commscope.pipeline.read_source import judge_refusals
-from commscope.pipeline.references import read_references, split_reference
+from commscope.pipeline.references import read_references
 from commscope.pipeline.workers.reading import Reading, plan_reading
 from commscope.pipeline.workers.tasks import Task
 from commscope.result.report_data import Analysis
@@ -40,12 +41,11 @@ def joined_run(
     paths: Sequence[PathLike], request: Request, progress: Progress | None = None, outputs: Sequence[str | None] = ()
 ) -> Iterator[JoinedRun]:
     """`outputs` are the files that the caller will write, which must not be among the inputs."""
-    check_outputs(outputs, [split_reference(given)[0] for given in request.reference])
-    curves = read_references(request.reference)
+    curves, skipped = read_references(request.reference, outputs)
     with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
         for choice in choices(find_files(paths, Path(scratch)), request.ranks, Path(scratch)):
             check_outputs(outputs, choice.found.inputs)
-            join = partial(_joined, paths, choice, curves, progress, Path(scratch))
+            join = partial(_joined, paths, choice, curves, skipped, progress, Path(scratch))
             with join(request) as first:
                 if not first:
                     continue
@@ -67,6 +67,7 @@ def _joined(
     paths: Sequence[PathLike],
     choice: Choice,
     curves: Sequence[Curve],
+    skipped_references: Note,
     progress: Progress | None,
     scratch: Path,
     request: Request,
@@ -88,7 +89,7 @@ def _joined(
                 return
             notes = judge_refusals(read.refused, bool(read.sources), paths)
             layout = read.layout(request, choice.unread_ranks)
-            layout.numbering.notes.extend(notes)
+            layout.numbering.notes.extend([*notes, skipped_references])
             from commscope.pipeline.joining import JoinedRun
 
             yield JoinedRun.of(workers, read, layout, request, curves)

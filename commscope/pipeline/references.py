@@ -2,38 +2,55 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from commscope.base.errors import CommscopeError
-from commscope.base.urls import is_url
+from commscope.base.errors import CommscopeError, InputError
+from commscope.base.safe_write import check_outputs
+from commscope.model.codes import NoteCode
+from commscope.model.notes import Note, noted
 from commscope.model.reference import Curve
 from commscope.model.vocabulary import OPS, UNKNOWN_OP, operation
 from commscope.options.request import PathLike
-from commscope.parsers.io.places import file_on_disk, matches
+from commscope.parsers.io.places import file_on_disk, is_folder, matches, walk
 from commscope.parsers.io.sources import File
 
 _STATED = re.compile(r",(op|ranks|hosts)=([^,/]*)$")
 
 
-def split_reference(given: PathLike) -> tuple[str, dict[str, str]]:
+def _split(given: PathLike) -> tuple[str, dict[str, str]]:
     text, stated = os.fspath(given), {}
     while match := _STATED.search(text):
         text, stated[match[1]] = text[: match.start()], match[2]
     return text, stated
 
 
-def read_references(given: Sequence[PathLike]) -> list[Curve]:
-    return [_with_stated(curve, stated) for path, stated in map(split_reference, given) for curve in _curves(path)]
+def read_references(given: Sequence[PathLike], outputs: Sequence[str | None] = ()) -> tuple[list[Curve], Note]:
+    """A folder stands for the benchmarks in it, and what is stated after its name holds for each."""
+    curves, skipped = [], []
+    for path, stated in map(_split, given):
+        files = [file for match in matches(path) for file in (walk(match) if is_folder(match) else [match])]
+        check_outputs(outputs, [file.path for file in files])
+        found = []
+        for file in files:
+            try:
+                found += _curves(file)
+            except InputError:
+                if file.named:
+                    raise
+                skipped.append(file.path.name)
+        if not found:
+            raise CommscopeError(f"--reference: {path} holds no output of nccl-tests, rccl-tests or hccl_test")
+        curves += [_with_stated(curve, stated) for curve in found]
+    message = f"--reference: left out files with no usable benchmark, such as {', '.join(skipped[:3])}."
+    return curves, noted(NoteCode.SKIPPED_FILES, message, len(skipped))
 
 
-def _curves(path: str) -> Iterator[Curve]:
+def _curves(file: File) -> list[Curve]:
     from commscope.parsers.benchmarks.reader import read_reference
 
-    for file in matches(path) if is_url(path) else [File(Path(path), path, named=True)]:
-        with file_on_disk(file) as here:
-            yield from read_reference(here.path, here.label)
+    with file_on_disk(file) as here:
+        return [*read_reference(here.path, here.label)]
 
 
 def _with_stated(curve: Curve, stated: dict[str, str]) -> Curve:

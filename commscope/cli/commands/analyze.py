@@ -28,8 +28,8 @@ DEFAULT_REPORT = "commscope-report.html"
     "--reference",
     metavar="FILE",
     multiple=True,
-    help="Judge bandwidth against this output of nccl-tests, rccl-tests or hccl_test. If it does not say what was "
-    "run, write FILE,op=all_reduce,ranks=8.",
+    help="Judge bandwidth against this output of nccl-tests, rccl-tests or hccl_test, or a folder of them. If it "
+    "does not say what was run, write FILE,op=all_reduce,ranks=8.",
 )
 @shared.model_option
 @click.option("--flops-per-step", metavar="N", type=float, help="The model's FLOPs a step, over all ranks, for MFU.")

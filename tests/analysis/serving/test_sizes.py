@@ -37,11 +37,14 @@ def test_a_reference_then_judges_the_bandwidth(serve, config, tmp_path):
     head = "#  size  count  type  redop  root  time  algbw  busbw  #wrong  time  algbw  busbw  #wrong\n"
     head += "#  (B)  (elements)  (us)  (GB/s)  (GB/s)  (us)  (GB/s)  (GB/s)\n"
     rows = [f"{2**n} {2**n // 4} float sum -1" + f" {2**n / 200e3:.3f} 200 200 0" * 2 + "\n" for n in range(20, 26)]
-    (tmp_path / "bench.txt").write_text(
+    (tmp_path / "bench").mkdir()
+    (tmp_path / "bench" / "run.txt").write_text(
         "# nThread 1 nGpus 1 minBytes 1048576 maxBytes 33554432\n" + head + "".join(rows)
     )
     job = Serving(intra_host_gb_s=50, latency_ns=0, prefill_layer_ns=10**6, **QUIET)
-    _, document = serve(job, model_config=config, reference=f"{tmp_path}/bench.txt,op=all_reduce,ranks=2")
+    (tmp_path / "bench" / "README").write_text("How we ran it")
+    _, document = serve(job, model_config=config, reference=f"{tmp_path}/bench,op=all_reduce,ranks=2")
+    assert any("README" in note.message for note in document.notes if note.code == "skipped_files")
     (gap,) = document.topology.reference_gaps
     assert (gap.busbw_gb_s, gap.reference_gb_s) == pytest.approx((50, 200), rel=0.01)
 
