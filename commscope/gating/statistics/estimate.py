@@ -10,9 +10,8 @@ from commscope.base.student import student_t
 Series = Sequence[float]
 """One run: a figure for each of its steps."""
 
-# Student's t at 95%, one-sided, by degrees of freedom; between entries the larger holds. One degree gets the value
-# for two: at its own 6.3, a second baseline would make the gate miss regressions that one baseline catches.
-_T_95 = {1: 2.920, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 8: 1.860, 10: 1.812, 15: 1.753, 30: 1.697, 120: 1.658}
+_USUAL_CHANCE = 0.05  # on one side
+_LEAST_DEGREES = 2  # at one, t is 6.3, and a second baseline would make the gate miss what one baseline catches
 STEADY_NOISE = 0.03  # a standard deviation, as a share of the baseline
 _SURE_CHANCE = 0.005  # of a false alarm on a noisy machine: its tails are heavy, and a gate has several checks
 _LEAST_SURE_DEGREES = 3  # with fewer, no change at all would be sure
@@ -81,7 +80,7 @@ def estimate_change(base: Sequence[Series], new: Sequence[Series]) -> Estimate:
 
 
 def t_95(degrees: int) -> float:
-    return _T_95[max(known for known in _T_95 if known <= degrees)]
+    return student_t(_USUAL_CHANCE, max(degrees, _LEAST_DEGREES))
 
 
 def t_sure(degrees: int) -> float:

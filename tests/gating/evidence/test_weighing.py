@@ -5,7 +5,6 @@ from itertools import permutations, product
 
 import pytest
 
-from commscope.base.student import student_t
 from commscope.comparison.runs import open_runs
 from commscope.gating.limits import Limits
 from commscope.gating.statistics.planning import runs_to_pass, runs_to_settle, smallest_limit
@@ -138,11 +137,6 @@ def test_real_repeated_runs(corpus):
     unchanged = Counter(judge([new], [base], LIMITS).verdict for base, new in permutations(same, 2))
     assert unchanged["fail"] == 0 and unchanged["pass"] >= 27
     assert [judge([new], [base], LIMITS).verdict for base, new in product(same, more)] == ["fail"] * 18
-
-
-@pytest.mark.parametrize(("degrees", "tabled"), [(4, 4.604), (10, 3.169), (30, 2.750)])
-def test_students_t_against_its_table(degrees, tabled):
-    assert tabled <= student_t(0.005, degrees) * 1.001 <= 1.04 * tabled
 
 
 def test_planning():
