@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from commscope.parsers.io.tabular.decimals import matches
 
 MOST_ROW_BYTES = 64 << 20  # bounds the memory spent on a file with no line ends
 _PIECE_BYTES = 2 << 20  # read at a time; Arrow's own streaming holds many blocks, each as long as the longest row
-_PLAIN_BYTES = bytes(set(range(256)) - set(b'"\r\n'))
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class Rows:
@@ -26,9 +27,10 @@ class Rows:
     def __init__(self, stream: ByteStream, header: str, separator: str, header_line: int) -> None:
         self._stream, self._separator, self._line = stream, separator, header_line
         self.cut_short = self.recoded = False
-        self._names = [f"f{index}" for index in range(header.count(separator) + 1)]  # as Arrow numbers them
-        table = self._split(self._check_quotes(f"{header}\n".encode())[0], autogenerate_column_names=True)[0]
+        table = self._cells(self._unpadded(header.encode()).decode())
         self._names, self.titles = table.column_names, [cells[0].as_py() or "" for cells in table.columns]
+        if any(_spanning(table)):
+            raise self._stray_quote(header_line)
         self._line += 1
 
     def read(self, offset: int) -> Iterator[tuple[Any, Array]]:
@@ -36,19 +38,18 @@ class Rows:
         for piece in self._pieces(offset):
             text = piece if piece.isascii() else decode(piece).encode()
             self.recoded |= len(text) > len(piece)
-            text, breaks = self._check_quotes(text.replace(b"\0", "\ufffd".encode()))
-            table, ragged = self._split(text, column_names=self._names)
-            rows = np.arange(len(table) + len(ragged))
-            lines = self._line + rows + np.searchsorted(breaks, rows)
-            self._line += len(rows) + len(breaks)
+            text = self._unpadded(text.replace(b"\0", "\ufffd".encode())) + b"\r\n"  # for an open quote to take
+            table, ragged = self._split(text, self._names)
+            rows, lines = np.arange(len(table) + len(ragged)), self._lines(text, table, ragged)
+            self._line = int(lines[-1])
             if places := [row.number - 1 for row in ragged]:
                 mended = "".join(self._to_width(row, lines[row.number - 1]) + "\n" for row in ragged)
-                table = pa.concat_tables([table, self._split(mended.encode(), column_names=self._names)[0]])
+                table = pa.concat_tables([table, self._split(mended.encode(), self._names)[0]])
                 table = take_rows(table, np.argsort(np.append(np.delete(rows, places), places)))
             rows = np.delete(rows, self._without_data(table))
             yield (table if len(rows) == len(table) else take_rows(table, rows)), lines[rows]
 
-    def _split(self, text: bytes, **naming: Any) -> tuple[Any, list[Any]]:
+    def _split(self, text: bytes, names: list[str]) -> tuple[Any, list[Any]]:
         """The rows that are as wide as the header, and the others."""
         ragged: list[Any] = []
 
@@ -56,35 +57,49 @@ class Rows:
             ragged.append(row)
             return "skip"
 
-        reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, **naming)
+        reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
         parsing = csv.ParseOptions(
             delimiter=self._separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         )
-        types = dict.fromkeys(self._names, pa.string())
+        types = dict.fromkeys(names, pa.string())
         as_text = csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True)
         return csv.read_csv(pa.BufferReader(text), reading, parsing, as_text), ragged
 
-    def _check_quotes(self, text: bytes) -> tuple[bytes, list[int]]:
-        """Arrow lets a stray quote swallow rows. Gives the text with no padding around quotes, and for each line
-        break within quotes, its row."""
-        row, breaks, edge = 0, list[int](), re.escape(self._separator) + r"\r\n"
-        quoted = rf'(?<![^{edge}]) *(?P<cell>"[^"]*(?:""[^"]*)*(?P<closed>")?) *(?P<stray>[^{edge}])?'
+    def _unpadded(self, text: bytes) -> bytes:
+        """To Arrow, a quote after a space is part of the value."""
+        edge = re.escape(self._separator) + r"\r\n"
+        return re.sub(rf'(?<![^{edge}]) +(?="(?:[^"]|"[{edge}]))'.encode(), b"", text) if b' "' in text else text
 
-        def check(token: re.Match[bytes]) -> bytes:
-            nonlocal row
-            if not token["cell"]:
-                row += 1
-            elif token["closed"] and not token["stray"]:
-                breaks.extend([row] * (len(token["cell"].splitlines()) - 1))
-            else:
-                cause = f"has a stray or unclosed quote on line {self._line + row + len(breaks)}"
-                raise InputError(self._stream.label, f"{cause}; double the quotes inside a quoted value")
-            return token["cell"] or token[0]
+    def _cells(self, row: str) -> Any:
+        """Of one row, however wide."""
+        text = f"{row}\n".encode()
+        width = next((own.actual_columns for own in self._split(text, ["one"])[1]), 1)
+        return self._split(text, [f"f{index}" for index in range(width)])[0]
 
-        # Unless a quote is padded, or has no partner on its line, there is nothing to find.
-        if b'"' in text and (b' "' in text or b'"' in text.translate(None, _PLAIN_BYTES).replace(b'""', b"")):
-            text = re.sub(rf"{quoted}|\r\n?|\n".encode(), check, text)
-        return text, breaks
+    def _lines(self, text: bytes, table: Any, ragged: list[Any]) -> Array:
+        """Where each row starts. Arrow lets a stray quote swallow rows, so a value that spans lines must be in the
+        file as a writer of CSV would have put it."""
+        spans = np.ones(len(table) + len(ragged), np.int64)
+        if b'"' not in text or len(spans) == text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n"):
+            return self._line + np.arange(len(spans))
+        even = np.delete(np.arange(len(spans)), [row.number - 1 for row in ragged])
+        found = [(int(even[row]), value) for row, value in _spanning(table)]
+        quoting = (row for row in ragged if '"' in row.text)
+        found += [(row.number - 1, value) for row in quoting for _, value in _spanning(self._cells(row.text))]
+        lines, added = text.splitlines(keepends=True), 0
+        for row, value in sorted(found, key=itemgetter(0)):
+            first, breaks = row + added, len(_LINE_END.findall(value))
+            written, source = value.replace('"', '""').encode(), b"".join(lines[first : first + breaks + 1])
+            if not any(b'"%b"' % own in source for own in (written, written.rstrip(b" "))):  # Arrow keeps padding
+                raise self._stray_quote(self._line + first)
+            spans[row] += breaks
+            added += breaks
+        starts: Array = self._line + np.cumsum(spans) - spans
+        return starts
+
+    def _stray_quote(self, line: int) -> InputError:
+        cause = f"has a stray or unclosed quote on line {line}"
+        return InputError(self._stream.label, f"{cause}; double the quotes inside a quoted value")
 
     def _to_width(self, row: Any, line: int) -> str:
         if row.text.startswith("#"):
@@ -130,3 +145,10 @@ class Rows:
         is_open = last.count(b'"') % 2 and data.count(b'"') % 2
         self.cut_short = self._stream.cut_short or bool(last.strip() and last[:1] != b"#" and (is_short or is_open))
         return data[:end] if self.cut_short else data + b"\n"
+
+
+def _spanning(table: Any) -> Iterator[tuple[int, str]]:
+    """The values that hold a line end, each with its row."""
+    for column in table.columns:
+        rows = np.flatnonzero(matches(column, _LINE_END.pattern))
+        yield from zip(rows.tolist(), take_rows(column, rows).to_pylist(), strict=True)

@@ -12,6 +12,9 @@ from commscope.parsers.io.tabular.sheet import COARSEST_NS, NS_PER_UNIT
 
 TOO_LARGE = "which is too large; check the unit"
 NOT_WHOLE = "which is not a whole number; correct it"
+_AMBIGUOUS = (
+    "whose mark may be a decimal one or part thousands; save numbers with no thousands separator, or with four decimals"
+)
 _GROUPING = "[ '_\u00a0\u202f\u2009\u2019]"
 _LONGEST_NUMBER = 100  # characters; the pattern of a number is slow to fail on a long cell
 # 2e+05 is a round number as R writes it. 1.73641E+15 and 1.7E+18 are what a spreadsheet left of a clock.
@@ -35,7 +38,7 @@ def parse(text: str, unit: str | None, mark: str | None) -> int:
     """One time in `unit` as nanoseconds, or with no unit a whole number. A ValueError says why not."""
     text = text.removeprefix("'").removeprefix('="').removesuffix('"').replace("\u2212", "-")  # kept as text in Excel
     if mark is None and re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", text):
-        raise ValueError("whose mark may be a decimal one or part thousands; save numbers with no thousands separator")
+        raise ValueError(_AMBIGUOUS)
     thousands = f"(?:{_GROUPING}|[{'.' if mark == ',' else ','}])"
     whole = rf"[1-9]\d{{0,2}}(?:{thousands}\d{{2,3}})*{thousands}\d{{3}}|\d*"
     number = rf"([+-]?)({whole})(?:[{mark or '.'}](\d*))?(?:[eE]([+-]?\d{{1,3}}))?"
@@ -68,25 +71,30 @@ def proven_mark(column: Any) -> str | None:
 
 
 class Marks:
-    """Each column's own, since a spreadsheet rewrites the columns that it took for numbers and leaves the others."""
+    """The decimal mark of each column, as the file's values show it. No locale is guessed.
+
+    Each column has its own, since a spreadsheet rewrites the columns that it took for numbers and leaves the others.
+    """
 
     def __init__(self, separator: str, whole: Collection[str]) -> None:
-        self._separator, self._whole = separator, whole
+        self._whole = whole
+        self._standard = {"."} if separator == "," else set()  # where commas part the cells, a point parts no thousands
         self._proven: dict[str, str] = {}
+        self._in_use: dict[str, str] = {}  # rows have been read by it, so it cannot change
         self._grouped = False  # some value surely has its thousands parted
 
     def of(self, columns: Mapping[str, Any]) -> dict[str, str | None]:
         """For the next rows. None where 1,234 could be read two ways."""
         texts = {key: characters(column) for key, column in columns.items()}
         seen = {key: {mark for mark in ".," if mark.encode() in text} for key, text in texts.items()}
-        marked = {key: column for key, column in columns.items() if seen[key]}
-        self._proven |= {key: mark for key in marked.keys() - self._proven if (mark := proven_mark(columns[key]))}
-        if marked.keys() - self._proven:
-            self._grouped |= any(matches(column, r"[.,]\d{3}[.,]\d").any() for column in marked.values())
-        marks = set(self._proven.values())
-        if not marks and set().union(*seen.values()) == {"."} and self._separator != ";":
-            marks = {"."}
-        shared = next(iter(marks)) if len(marks) == 1 else None
-        # The other columns' mark may settle that 1,234 is a fraction. To make it a thousand takes more evidence.
-        settled = {key for key in columns if seen[key] <= {shared} or self._grouped or key in self._whole}
-        return {key: self._proven.get(key) or (shared if key in settled else None) for key in columns}
+        marked = [key for key in columns if seen[key]]
+        self._proven |= {key: mark for key in marked if key not in self._proven and (mark := proven_mark(columns[key]))}
+        if set(marked) - self._proven.keys():
+            self._grouped |= any(matches(columns[key], r"[.,]\d{3}[.,]\d").any() for key in marked)
+        shared = set(self._proven.values()) or (self._standard if all(own <= {"."} for own in seen.values()) else set())
+        for key in marked:
+            # The other columns' mark may settle that 1,234 is a fraction. To make it a thousand takes more evidence.
+            is_settled = len(shared) == 1 and (seen[key] == shared or self._grouped or key in self._whole)
+            if mark := self._proven.get(key) or (min(shared) if is_settled else None):
+                self._in_use.setdefault(key, mark)
+        return {key: self._in_use.get(key) for key in columns}

@@ -1,4 +1,6 @@
 import gzip
+import io
+from csv import QUOTE_ALL, writer
 
 import pytest
 
@@ -81,6 +83,10 @@ def test_however_it_was_saved_the_values_are_exact(sheet, way):
         ("x,0x10,1", "'0x10' on line 4, which is not a number"),
         ('"x,1,1\ny,1,1', "quote on line 4"),
         ('"x,1,1\n"y,1,1', "quote on line 4"),
+        ('"x,1,1\n"y",1,1', "quote on line 4"),
+        ('x,1,"1', "quote on line 4"),
+        ('"x,1,1', "quote on line 4"),
+        ('# so,"far\ny,1,1', "quote on line 4"),
     ],
 )
 def test_a_bad_value_is_refused_with_its_line(sheet, row, message):
@@ -114,6 +120,37 @@ def test_a_mark_that_could_be_either_is_refused_unless_another_value_tells(sheet
         sheet("Name;Start Time(us)\na;1,234\n")
     assert sheet("Name;Start Time(us)\na;1,234\nb;2,5\n").numbers["start_time_us"].tolist() == [1234, 2500]
     assert sheet("Name;Start Time(us)\na;1.234\nb;2,5\n").numbers["start_time_us"].tolist() == [1234000, 2500]
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_separator_is_no_evidence_of_a_locale(sheet, separator):
+    with pytest.raises(InputError, match=r"'1.234' on line 2.*thousands"):
+        sheet("Name,Start Time(us)\na,1.234\n".replace(",", separator))
+    read = sheet("Name,Start Time(us)\na,1.234\nb,0.500\n".replace(",", separator))
+    assert read.numbers["start_time_us"].tolist() == [1234, 500]
+
+
+def test_a_columns_mark_cannot_change_far_into_a_file(sheet, monkeypatch):
+    monkeypatch.setattr(csv_rows, "_PIECE_BYTES", 64)
+    monkeypatch.setattr(csv, "ByteStream", lambda path, label, size=37: ByteStream(path, label, size))
+    with pytest.raises(InputError, match="'2,5' on line 52"):
+        sheet("Name,Start Time(us)\n" + "a,1.234\n" * 20 + "a,1\n" * 30 + 'b,"2,5"\n')
+
+
+@pytest.mark.parametrize("padding", ["", " "])
+def test_what_pythons_csv_module_quotes_is_read_back(sheet, padding):
+    names = ["f<a, b>", 'say "hi"', 'f(a, "b")', '5"', 'two\r\n"lines", here', "a,\n\nb,c,d"]
+    rows = []
+    for count, name in enumerate(names):
+        writer(cell := io.StringIO(), quoting=QUOTE_ALL, lineterminator="").writerow([name])
+        rows.append(f"{count},{padding}{cell.getvalue()}{padding},1\n")
+    assert sheet("Count,Name,Start Time(us)\n" + "".join(rows)).texts["name"].tolist() == names
+    assert sheet('Name,Count\n"a\nb ",1\n').texts["name"].tolist() == ["a\nb"]
+
+
+def test_an_open_quote_in_the_header_is_refused(sheet):
+    with pytest.raises(InputError, match="quote on line 1"):
+        sheet('Name,"Count\na,1\n')
 
 
 def test_a_row_cut_short_is_dropped_with_a_warning(sheet):
