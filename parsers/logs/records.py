@@ -17,6 +17,7 @@ from commscope.parsers.common.limits import WHOLE_NUMBER_LIMIT
 from commscope.parsers.logs.common.numbering import latest_run, number
 from commscope.parsers.logs.common.processes import Membership, Process
 from commscope.parsers.logs.common.waits import Places, faults_of, waits_of
+from commscope.parsers.logs.stderr.account import attach
 from commscope.parsers.logs.stderr.ranks import StandardError
 
 _IN_PIECES = np.isin(range(len(OPS)), (ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, GATHER, SCATTER))
@@ -45,7 +46,8 @@ def text_trace(name: str, processes: Sequence[Process], notes: list[Note], stder
     strays = [process for process in processes if process.is_stray]
     processes = [process for process in processes if not process.is_stray]
     ranks, world = number(latest_run(processes, notes), notes)
-    account = stderr.attach(ranks, len(ranks) == len(processes), world, notes)
+    account = attach(stderr.gathered(ranks, len(ranks) == len(processes), notes), ranks, world, notes)
+    stderr.report_unexplained_signal(ranks)
     by_group = _by_group(ranks)
     sizes = {group: max(member.size or 0 for _, member in own) or None for group, own in by_group.items() if group}
     seats = {
