@@ -23,10 +23,7 @@ MOST_FIELDS = 1 << 23  # held at once, which takes 300 MB; messages that go on p
 _MOST_VARINT_BYTES = 10
 _FEW_MESSAGES = 48  # a pass of numpy costs as much as walking this many fields in Python
 _BATCH_BYTES = 8 << 20  # spreads the cost of each pass and of each distinct name; smaller batches measured slower
-_LEAST_RECORD_BYTES = 4  # on average; with more guesses than that allows, walking takes less memory
 _FEW_TAGS = 12
-_DOUBLINGS = 4  # of a leap; each costs a pass of numpy, and halves the steps that Python takes
-_NO_STARTS = np.zeros(0, np.int64)
 _IS_SHORT_LENGTH_TAG = [tag & 0x87 == LENGTH and tag > LENGTH for tag in range(256)]
 _MOST_TAG = 2**15 - 1  # fields numbered higher than this allows are extensions, which nothing here reads
 
@@ -231,46 +228,16 @@ class Messages:
         return self.data[self.begins[row] : self.ends[row]]
 
 
-def _short_records(data: bytes, begin: int, end: int, tag: int) -> tuple[Array, int]:
-    """As `_walk`, for as long as the fields have this tag of one byte, and a length.
-
-    Every byte that is equal to the tag is read as if a field began there. Those that do are then found in leaps.
-    """
-    octets = np.frombuffer(data, np.uint8, end)
-    guesses = np.flatnonzero(octets[begin : begin + _BATCH_BYTES] == tag) + begin
-    if not len(guesses) or guesses[0] != begin or len(guesses) * _LEAST_RECORD_BYTES > min(end - begin, _BATCH_BYTES):
-        return _NO_STARTS, begin
-    lengths, content = _varints(octets, guesses + 1)
-    ends = content + np.minimum(lengths.view(np.uint64), np.uint64(end)).view(np.int64)
-    following = np.searchsorted(guesses, ends)
-    following[guesses.take(following, mode="clip") != ends] = len(guesses)
-    leap = following = np.append(following, len(guesses))
-    for _ in range(_DOUBLINGS):
-        leap = leap.take(leap)
-    landings, leaps = [0], leap.data
-    while (landing := leaps[landings[-1]]) < len(guesses):
-        landings.append(landing)
-    steps = [np.array(landings)]
-    for _ in range(2**_DOUBLINGS - 1):
-        steps.append(following.take(steps[-1]))
-    rows = np.stack(steps, axis=1).ravel()
-    rows = rows[rows < len(guesses)]
-    rows = rows[ends[rows] <= end]
-    return guesses[rows], int(ends[rows[-1]]) if len(rows) else begin
-
-
 def in_batches(data: bytes, begin: int, end: int, tags: list[int] | None = None) -> Iterator[Messages]:
     """A message of any length, as several that each hold some of its fields.
 
     They stop before a field that is not whole, or that has none of `tags`.
     """
     while True:
-        starts, stop = _short_records(data, begin, end, tags[0]) if tags and len(tags) == 1 else (_NO_STARTS, begin)
-        if stop - begin < min(end - begin, _BATCH_BYTES) // 2:
-            found, stop = _walk(data, begin, end)
-            starts = np.array(found, np.int64)
-            if tags and len(strange := np.flatnonzero(~np.isin(np.frombuffer(data, np.uint8)[starts], tags))):
-                starts, stop = starts[: strange[0]], int(starts[strange[0]])
+        found, stop = _walk(data, begin, end)
+        starts = np.array(found, np.int64)
+        if tags and len(strange := np.flatnonzero(~np.isin(np.frombuffer(data, np.uint8)[starts], tags))):
+            starts, stop = starts[: strange[0]], int(starts[strange[0]])
         if not len(starts):
             return
         yield Messages(data, np.array([begin]), np.array([stop]), starts)
