@@ -34,10 +34,14 @@ class Cover:
     def _covered_before(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.ends - self.starts)])
 
+    @cached_property
+    def _next_start(self) -> Array:
+        return np.append(self.starts, np.iinfo(np.int64).max)
+
     def before(self, times: Array) -> Array:
         """How much is covered up to each time."""
-        begun = np.searchsorted(self.starts, times, "right")
-        covered: Array = self._covered_before[begun] - np.maximum(gather(self.ends, begun - 1, times) - times, 0)
+        ended = np.searchsorted(self.ends, times, "right")
+        covered: Array = self._covered_before.take(ended) + (times - np.minimum(times, self._next_start.take(ended)))
         return covered
 
     def within(self, starts: Array, ends: Array) -> Array:

@@ -187,7 +187,7 @@ class Scanner:
                     continue
                 # Damage is often all through a file, so each refusal in a row doubles the pause.
                 refused_until, refusals = position + (BLOCK_BYTES << refusals), refusals + 1
-            cut = self._cut(size)
+            cut = self._cut(size)[0]
             events = self._decode(cut)
             if events is not None:
                 self._at, size = cut, min(2 * size + 1, self._piece_bytes)
@@ -199,16 +199,16 @@ class Scanner:
                 if self.scan.dropped > MOST_DROPPED_EVENTS:
                     raise self._past_limit(f"has more than {MOST_DROPPED_EVENTS:,} events beyond repair")
 
-    def _cut(self, size: int) -> int:
-        """The end of the piece that is about so long, or shorter if the part ends first."""
-        return self._seam(size if self._end is None else min(size, max(self._end - self._offset - self._at, 0)))[0]
+    def _cut(self, size: int) -> tuple[int, int]:
+        """The seam after the piece that is about so long, or shorter if the part ends first."""
+        return self._seam(size if self._end is None else min(size, max(self._end - self._offset - self._at, 0)))
 
     def _offer(self, shortcut: Shortcut) -> bool:
-        """The file's last events are never offered, since what follows them is none."""
+        """Each event comes with the separators after it. The file's last are never offered: what follows is none."""
         self._read(BLOCK_BYTES + self._piece_bytes)
         size = min(BLOCK_BYTES, len(self._text) - self._at - self._piece_bytes)
-        cut = self._cut(size) if size > 0 else self._at
-        if taken := self._at < cut <= self._at + 2 * BLOCK_BYTES and shortcut(memoryview(self._text)[self._at : cut]):
+        cut, end = self._cut(size) if size > 0 else (self._at, self._at)
+        if taken := self._at < end <= self._at + 2 * BLOCK_BYTES and shortcut(memoryview(self._text)[self._at : end]):
             self._at = cut
         return taken
 

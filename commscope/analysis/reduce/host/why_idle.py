@@ -123,7 +123,7 @@ def _spans_over(
         name=own,
         kind=spans.kind[first[kept]],
         idle_ns=under[kept],
-        self_ns=_self_time(ids, count, waiting, low, high)[kept],
+        self_ns=_self_time(ids, count, before, after)[kept],
         specific=specific[kept],
         source=Labels.of(map(user_source, stacks)).gather(stack),
         within=Labels.of(map(enclosing_name, (stacks[index] for index in stack.tolist()), own.tolist())),
@@ -150,12 +150,10 @@ def _union_by(ids: Array, count: int, low: Array, high: Array) -> Array:
     return sum_by(ids, np.maximum(high - np.maximum(low, reach_before(low, high)), 0), count)
 
 
-def _self_time(ids: Array, count: int, waiting: Cover, low: Array, high: Array) -> Array:
-    """Each instant of waiting goes to the span that began last among those that are open."""
-    edges = np.sort(np.concatenate([low, high]))
-    lengths = np.diff(waiting.before(edges))
-    times, lengths = edges[:-1][lengths > 0], lengths[lengths > 0]
-    span = _innermost(low, high, times)
+def _self_time(ids: Array, count: int, low: Array, high: Array) -> Array:
+    """Each instant goes to the span that began last among those that are open."""
+    edges = distinct(np.concatenate([low, high]))
+    span, lengths = _innermost(low, high, edges[:-1]), np.diff(edges)
     return sum_by(ids[span[span >= 0]], lengths[span >= 0], count)
 
 
