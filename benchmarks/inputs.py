@@ -15,6 +15,16 @@ from sample_traces.simulator import Job, SlowDevice, simulate
 SLOW_RANK, DENSE_SLOW_RANK = 4321, 13
 RECSYS = "torch/recsys_1of8/control.json.gz"
 PYTHON_STACKS = "torch/rocm_ddp_resnet/resnet_act_checkpoint.json.gz"
+SERVER_STACKS = "torch/vllm_b200_symm_mem/eager_trace.json.gz"
+# The other jobs' traces of 3 MB or more, each with the copies that make about 280 MB.
+OTHER_REAL = {
+    "torch/ddp_collective_args/nccl_data.json.gz": 29,
+    "torch/kineto_2021_no_comm/worker0.1623143089861.pt.trace.json.gz": 8,
+    "torch/lightllm_decode_overlap/rank4.pt.trace.json.gz": 78,
+    "torch/mtia_inference/mtia_inference_rank_0.json.gz": 58,
+    "torch/nanogpt_hook_after/modded-nanogpt-hook-gpu-rank-00-chrome-trace.json.gz": 28,
+    "torch/rocm_merged_all/merged_all_events.json.gz": 2,
+}
 ASCEND = "ascend/ddp_text_level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/trace_view.json"
 
 
@@ -63,6 +73,10 @@ class Inputs:
         return self._once(
             f"ascend-{copies}.json", lambda p: p.write_bytes(b"[%b]" % b",".join(map(shifted, range(copies))))
         )
+
+    def real_dumps(self, ranks: int) -> Path:
+        command = [sys.executable, "-m", "benchmarks.inputs_dumps", str(ranks)]
+        return self._once(f"real-dumps-{ranks}", lambda path: subprocess.run([*command, path], check=True))
 
     def rank_files(self, ranks: int) -> Path:
         job = Job(tp=2, dp=ranks // 2, layers=8, steps=6, faults=(SlowDevice(77, 1.3),))

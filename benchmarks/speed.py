@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--folder DIR] [--repeats N] [--no-peers] [--against CHECKOUT] [ROW...]
 
-It needs the corpus in ../shared, about 10 GB of disk, minio on the PATH, and for the peers, a package index.
+It needs the corpus in ../shared, about 10 GB of disk, PyTorch, minio on the PATH, and for the peers, a package index.
 """
 
 import argparse
@@ -21,7 +21,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.inputs import ASCEND, DENSE_SLOW_RANK, PYTHON_STACKS, RECSYS, SLOW_RANK, Inputs
+from benchmarks.inputs import (
+    ASCEND,
+    DENSE_SLOW_RANK,
+    OTHER_REAL,
+    PYTHON_STACKS,
+    RECSYS,
+    SERVER_STACKS,
+    SLOW_RANK,
+    Inputs,
+)
 from benchmarks.inputs_readers import Answer, flight_recorder_dumps, perfetto_export
 from benchmarks.s3_server import keep_clients_on_loopback, minio
 
@@ -39,6 +48,10 @@ HTA = (
     "import io, sys; sys.stderr = io.StringIO(); from hta.trace_analysis import TraceAnalysis as T;"
     "t = T(trace_files={3: sys.argv[1]});"
     "t.get_comm_comp_overlap(visualize=False); t.get_temporal_breakdown(visualize=False)"
+)
+UNPICKLE_ALL = (
+    "from commscope.parsers.logs.flight_recorder import content; content.load_distinct = lambda _: None;"
+    "from commscope.cli import main; main()"
 )
 # A forked child's peak memory starts from its parent's, so a small process in between does the measuring.
 MEASURE = (
@@ -98,9 +111,13 @@ class Bench:
         self.failures += not holds
         print(f"  {'ok  ' if holds else 'MISS'} {claim}", flush=True)
 
-    def beside_json_load(self, path: Path, least: int) -> Cost:
+    def over_json_load(self, path: Path) -> tuple[float, Cost]:
         files = sorted(path.iterdir()) if path.is_dir() else [path]
         ratio, _, cost = self.paired(Work("json.load", [sys.executable, "-c", JSON_LOAD, *files]), self.analysis(path))
+        return ratio, cost
+
+    def beside_json_load(self, path: Path, least: int) -> Cost:
+        ratio, cost = self.over_json_load(path)
         self.check(f"{ratio:.1f} times faster than json.load (at least {least})", ratio >= least)
         return cost
 
@@ -152,6 +169,19 @@ def other_shapes(bench: Bench) -> None:
     bench.stretched(bench.inputs.minified(bench.inputs.stretched(RECSYS, 8)), RECSYS, 8, least=3)
     bench.stretched(bench.inputs.stretched(PYTHON_STACKS, 16), PYTHON_STACKS, 16, least=3)
     bench.stretched(bench.inputs.ascend(128), ASCEND, 128, least=3)
+
+
+def server_stacks(bench: Bench) -> None:
+    bench.stretched(bench.inputs.stretched(SERVER_STACKS, 20), SERVER_STACKS, 20, least=4)
+
+
+def real_traces(bench: Bench) -> None:
+    """For the range: it sets no goal."""
+    ratios = []
+    for source, copies in ({RECSYS: 8, PYTHON_STACKS: 16, SERVER_STACKS: 20} | OTHER_REAL).items():
+        ratios.append(bench.over_json_load(bench.inputs.stretched(source, copies))[0])
+        print(f"       {ratios[-1]:.1f} times faster than json.load")
+    print(f"       from {min(ratios):.1f} to {max(ratios):.1f} times, with a median of {median(ratios):.1f}")
 
 
 def small_sample(bench: Bench) -> None:
@@ -219,6 +249,14 @@ def readers(bench: Bench) -> None:
         bench.check("; ".join(wrong) or "the planted rank is named", not wrong)
 
 
+def real_dumps(bench: Bench) -> None:
+    now = bench.analysis(path := bench.inputs.real_dumps(1000))
+    whole = Work("with every entry unpickled", [sys.executable, "-c", UNPICKLE_ALL, *now.command[3:]])
+    ratio, *_ = bench.paired(whole, now, 1)
+    bench.check(f"{ratio:.1f} times faster for skipping repeated entries (at least 2)", ratio >= 2)
+    bench.check("1,000 ranks", len(bench.result(path)["ranks"]) == 1000)
+
+
 def in_s3(bench: Bench) -> None:
     import s3fs
 
@@ -254,8 +292,8 @@ def queries(bench: Bench) -> None:
 ROWS: dict[str, Callable[[Bench], None]] = {
     row.__name__: row
     for row in (
-        *(one_trace, long_trace, other_shapes, small_sample, many_files, many_ranks),
-        *(dense_steps, dense_ranks, dense_json, readers, in_s3, queries),
+        *(one_trace, long_trace, other_shapes, server_stacks, real_traces, small_sample, many_files, many_ranks),
+        *(dense_steps, dense_ranks, dense_json, readers, real_dumps, in_s3, queries),
     )
 }
 
