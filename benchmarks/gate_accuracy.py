@@ -30,7 +30,8 @@ ARMS = {
     "exposed time +15%": replace(JOB, bandwidth_scale=1 / 1.15),
     "step time +15%": replace(JOB, compute_scale=1.21),  # compute is 72% of the step
 }
-SETUPS = ((1, 1, 10), (3, 3, 10), (3, 1, 10), (1, 1, 5), (1, 1, 3), (3, 3, 3), (1, 1, 1))  # baselines, runs, steps
+# Baselines, runs and steps.
+SETUPS = ((1, 1, 10), (3, 3, 10), (3, 1, 10), (5, 1, 10), (1, 1, 5), (1, 1, 3), (3, 3, 3), (1, 1, 1))
 
 
 def simulate_run(job: Job, seed: int) -> NamedRun:

@@ -10,8 +10,9 @@ from commscope.gating.evidence.program_changes import Growth
 from commscope.gating.evidence.trial import Trial, total_of
 from commscope.gating.schema import Verdict
 from commscope.gating.statistics.decision import Decision
+from commscope.gating.statistics.estimate import STEADY_NOISE
 from commscope.gating.statistics.planning import MOST_RUNS, runs_to_pass, runs_to_settle
-from commscope.result.units import duration, plural
+from commscope.result.units import duration, percent, plural
 
 
 def _ruled(decision: Decision, verdict: Verdict, *reasons: str) -> Decision:
@@ -29,7 +30,7 @@ def weigh_exposure(trial: Trial, *more: str) -> Decision:
     if decision.verdict == "pass":
         return _weigh(trial, decision, "exposed_comm_ns")
     # Communication that compute no longer covers is exposed, though nothing got worse.
-    comm, step = strict.decide("comm_ns", *more), strict.decide("duration_ns")
+    comm, step = (_unless_lucky(trial, strict.decide(*fields)) for fields in (("comm_ns", *more), ("duration_ns",)))
     if comm.verdict == step.verdict == "pass":
         reason = (
             f"Exposed time rose, but communication ({signed_duration(comm.estimate.change)}) and the step "
@@ -45,8 +46,8 @@ def weigh_exposure(trial: Trial, *more: str) -> Decision:
     return _weigh(trial, decision, "exposed_comm_ns")
 
 
-def _weigh(trial: Trial, decision: Decision, field: str) -> Decision:
-    trial, estimate, limit = trial.without(decision.set_aside), decision.estimate, decision.limit
+def _weigh(whole: Trial, decision: Decision, field: str) -> Decision:
+    trial, estimate, limit = whole.without(decision.set_aside), decision.estimate, decision.limit
     noise, resized = machine_noise(trial, estimate), program_changes.growth(trial)
     is_over, has_stall = estimate.change > limit, program_changes.has_new_stall(trial)
     if is_over and (resized.most_ns > limit or has_stall or program_changes.calls_changed(trial)):
@@ -59,6 +60,7 @@ def _weigh(trial: Trial, decision: Decision, field: str) -> Decision:
         return _allow_for(noise, trial, decision)
     if decision.verdict == "pass" and has_stall and field == "duration_ns" and not _surely_passes(decision, noise):
         decision = _ruled(decision, "inconclusive", "The host has a new stall, which unsteady timings could hide.")
+    decision = _unless_lucky(whole, decision)
     if decision.verdict == "inconclusive":
         reasons = decision.reasons or _spans(trial, decision, field)
         return _with_runs_needed(trial, _ruled(decision, "inconclusive", *reasons))
@@ -87,11 +89,27 @@ def _surely_passes(decision: Decision, noise: MachineNoise | None) -> bool:
     return decision.estimate.change + decision.estimate.sure_reach <= decision.limit
 
 
-def _allow_for(noise: MachineNoise, trial: Trial, decision: Decision) -> Decision:
+def _widened(decision: Decision) -> Decision:
+    """With the interval that holds on a noisy machine."""
     estimate = decision.estimate
-    if estimate.interval:
-        interval = estimate.change - estimate.sure_reach, estimate.change + estimate.sure_reach
-        decision = replace(decision, estimate=replace(estimate, interval=interval))
+    interval = estimate.interval and (estimate.change - estimate.sure_reach, estimate.change + estimate.sure_reach)
+    return replace(decision, estimate=replace(estimate, interval=interval))
+
+
+def _unless_lucky(trial: Trial, decision: Decision) -> Decision:
+    """A lone baseline that met a busy machine lets any regression pass, so a pass needs as much as a failure does."""
+    estimate, is_lone = decision.estimate, len(trial.base) == len(trial.new) == 1
+    if decision.verdict != "pass" or not is_lone or estimate.change + estimate.sure_reach <= decision.limit:
+        return decision
+    spread = trial.decide("duration_ns").estimate.unsteadiness
+    if spread <= STEADY_NOISE:
+        return decision
+    reason = f"Steps vary by {percent(spread)}, so the one baseline may have been slow by chance and hide a regression."
+    return _ruled(_widened(decision), "inconclusive", reason)
+
+
+def _allow_for(noise: MachineNoise, trial: Trial, decision: Decision) -> Decision:
+    estimate, decision = decision.estimate, _widened(decision)
     if estimate.change - estimate.sure_reach > decision.limit and not noise.is_unbounded:
         return decision
     reason = f"A noisy machine could give this: no change in calls, bytes or sites explains it, and {noise.signs}."

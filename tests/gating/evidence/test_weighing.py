@@ -49,6 +49,18 @@ def test_a_lone_unsteady_run_is_inconclusive_and_says_how_many_would_settle_it()
         assert f"About {check.runs_needed} runs" in check.reasons[1] and check.runs_needed >= 3
 
 
+def test_a_lone_baseline_that_met_a_busy_machine_hides_no_regression():
+    # The new code communicates for 15% longer, and the machine slowed all of the baseline by 30%.
+    busy, new = rough_run(ROUGH, 80 * 1.3, 20 * 1.3), rough_run(OTHER_ROUGH, comm=23)
+    for check in checks(busy, new):
+        assert check.verdict == "inconclusive" and "slow by chance" in check.reasons[0]
+        assert check.interval[1] > check.limit
+
+
+def test_a_gain_far_beyond_the_unsteadiness_passes():
+    assert verdicts(rough_run(ROUGH), rough_run(OTHER_ROUGH, 40, 10)) == ["pass", "pass"]
+
+
 def test_slower_compute_in_an_unsteady_run_is_never_sure_but_in_several_it_is():
     base, new = (
         [rough_run(f, compute * scale) for f, scale in ((ROUGH, 1), (OTHER_ROUGH, 1.01), (ROUGH, 0.99))]
