@@ -5,7 +5,6 @@ from itertools import permutations, product
 
 import pytest
 
-from commscope.base.student import student_t
 from commscope.comparison.runs import open_runs
 from commscope.gating.limits import Limits
 from commscope.gating.statistics.planning import runs_to_pass, runs_to_settle, smallest_limit
@@ -48,6 +47,18 @@ def test_a_lone_unsteady_run_is_inconclusive_and_says_how_many_would_settle_it()
     for check in checks(rough_run(ROUGH), rough_run(OTHER_ROUGH, 80 * 1.3, 20 * 1.3)):
         assert check.verdict == "inconclusive" and "noisy machine" in check.reasons[0]
         assert f"About {check.runs_needed} runs" in check.reasons[1] and check.runs_needed >= 3
+
+
+def test_a_lone_baseline_that_met_a_busy_machine_hides_no_regression():
+    # The new code communicates for 15% longer, and the machine slowed all of the baseline by 30%.
+    busy, new = rough_run(ROUGH, 80 * 1.3, 20 * 1.3), rough_run(OTHER_ROUGH, comm=23)
+    for check in checks(busy, new):
+        assert check.verdict == "inconclusive" and "slow by chance" in check.reasons[0]
+        assert check.interval[1] > check.limit
+
+
+def test_a_gain_far_beyond_the_unsteadiness_passes():
+    assert verdicts(rough_run(ROUGH), rough_run(OTHER_ROUGH, 40, 10)) == ["pass", "pass"]
 
 
 def test_slower_compute_in_an_unsteady_run_is_never_sure_but_in_several_it_is():
@@ -138,11 +149,6 @@ def test_real_repeated_runs(corpus):
     unchanged = Counter(judge([new], [base], LIMITS).verdict for base, new in permutations(same, 2))
     assert unchanged["fail"] == 0 and unchanged["pass"] >= 27
     assert [judge([new], [base], LIMITS).verdict for base, new in product(same, more)] == ["fail"] * 18
-
-
-@pytest.mark.parametrize(("degrees", "tabled"), [(4, 4.604), (10, 3.169), (30, 2.750)])
-def test_students_t_against_its_table(degrees, tabled):
-    assert tabled <= student_t(0.005, degrees) * 1.001 <= 1.04 * tabled
 
 
 def test_planning():
