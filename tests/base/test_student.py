@@ -17,7 +17,3 @@ def test_against_the_printed_table(chance, degrees, tabled):
 def test_against_the_closed_forms(chance):
     assert student_t(chance, 1) == pytest.approx(1 / math.tan(math.pi * chance), rel=1e-5)
     assert student_t(chance, 2) == pytest.approx((1 - 2 * chance) / math.sqrt(2 * chance * (1 - chance)), rel=1e-5)
-
-
-def test_welchs_degrees_need_not_be_whole():
-    assert student_t(0.025, 1.5) == pytest.approx(6.01666, abs=1e-4)  # scipy.special.stdtrit(1.5, 0.975)

@@ -5,7 +5,6 @@ Nothing here parses JSON. It only guesses where events begin, and the guess hold
 
 import numpy as np
 import pyarrow as pa
-from pyarrow._compute import call_function  # importing pyarrow.compute takes as long as reading 20 MB
 
 from commscope.columnar.groupby import Array
 from commscope.model.arrow_io import numbers_from_arrow
@@ -74,7 +73,7 @@ class Block:
 
     def _distinct(self) -> tuple[Array, list[bytes]]:
         buffers = [None, pa.py_buffer(self.starts), pa.py_buffer(self._work)]
-        coded = call_function("dictionary_encode", [pa.Array.from_buffers(pa.binary(), len(self.starts) - 1, buffers)])
+        coded = pa.Array.from_buffers(pa.binary(), len(self.starts) - 1, buffers).dictionary_encode()
         return numbers_from_arrow(coded.indices).astype(np.intp), coded.dictionary.to_pylist()
 
     def texts(self, starts: Array, ends: Array) -> list[memoryview]:
