@@ -1,6 +1,7 @@
 """Splits the change in step time between two runs into parts that add up."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isclose
 
 from commscope.comparison import comparability
@@ -8,6 +9,7 @@ from commscope.comparison.changes.op_changes import main_movements
 from commscope.comparison.changes.step_change import StepChange, step_change
 from commscope.comparison.mean_step import Mix, leading_phase, shared_phases, step_weights
 from commscope.comparison.measured import measured_change, measured_sentence
+from commscope.comparison.noise import with_noise, without_noisy_reasons
 from commscope.comparison.phrases import signed_duration, signed_percent, telling_sites
 from commscope.comparison.runs import NamedRun
 from commscope.comparison.schema import Change, Diff, Movement, PhaseChange, Side
@@ -22,7 +24,7 @@ def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff
     runs, phases = [base, new], shared_phases([base, new])
     lead = leading_phase(runs)
     change, by_phase = (
-        step_change([base], [new], lead),
+        _weighed_change(base, new, lead),
         [_phase_change(base, new, phase) for phase in phases if any(phases)],
     )
     units = {phase.phase: phase.unit for phase in base.document.phases if base.document.phases[1:]}
@@ -66,6 +68,18 @@ def diff_runs(base: NamedRun, new: NamedRun, notes: Sequence[Note] = ()) -> Diff
     )
 
 
+def _weighed_change(base: NamedRun, new: NamedRun, phase: str | None) -> StepChange:
+    change = step_change([base], [new], phase)
+    exposed = with_noise(change.parts["exposed_comm"], base, new, phase, "exposed_comm_ns")
+    return replace(
+        change,
+        step=with_noise(change.step, base, new, phase, "duration_ns"),
+        parts=change.parts | {"exposed_comm": exposed},
+        ops=without_noisy_reasons(change.ops, exposed),
+        sites=without_noisy_reasons(change.sites, exposed),
+    )
+
+
 def _side(run: NamedRun, phase: str | None) -> Side:
     return Side(
         name=run.name,
@@ -78,7 +92,7 @@ def _side(run: NamedRun, phase: str | None) -> Side:
 
 
 def _phase_change(base: NamedRun, new: NamedRun, phase: str | None) -> PhaseChange:
-    change = step_change([base], [new], phase)
+    change = _weighed_change(base, new, phase)
     return PhaseChange(
         phase=phase,
         base_steps=len(base.steady.by_phase[phase]),
@@ -91,22 +105,42 @@ def _phase_change(base: NamedRun, new: NamedRun, phase: str | None) -> PhaseChan
 def _told(step: Change, subject: str) -> str:
     if abs(step.change_fraction or 0) < _VISIBLE:
         return f"{subject} is {'about the same' if step.change_ns else 'unchanged'} at {duration(step.base_ns)}"
+    verb = "went" if step.is_noise else "rose" if (step.change_ns or 0) > 0 else "fell"
     return (
-        f"{subject} {'rose' if (step.change_ns or 0) > 0 else 'fell'} from {duration(step.base_ns)} to "
-        f"{duration(step.new_ns)} ({signed_duration(step.change_ns)}, {signed_percent(step.change_fraction)})"
+        f"{subject} {verb} from {duration(step.base_ns)} to {duration(step.new_ns)} "
+        f"({signed_duration(step.change_ns)}, {signed_percent(step.change_fraction)})"
+        + f", which is within the noise between steps (±{duration(step.noise_ns)})"
+        * step.is_noise
     )
 
 
 def _account(change: StepChange, subject: str) -> list[str]:
-    if change.step.change_ns is None:
+    step, exposed = change.step, change.parts["exposed_comm"]
+    if step.change_ns is None:
         return ["The change in step time is unknown."]
-    text = _told(change.step, subject)
-    opening = f"{text}: {change.listed_parts}." if change.main_parts else f"{text}."
+    text = _told(step, subject)
+    has_parts = change.main_parts and not (step.is_noise and exposed.is_noise)
+    opening = [f"{text}: {change.listed_parts}." if has_parts else f"{text}.", *_certainty(change)]
     if change.holdups:
-        return [opening, change.holdups[0].message]
+        return [*opening, change.holdups[0].message]
     ops, sites = (main_movements(rows, change.exposure_sign, most=1) for rows in (change.ops, change.sites))
     places = [site for site in telling_sites(sites, change.ops) if site.op == ops[0].op] if ops else []
-    return [opening, *(_what_moved(row, change) for row in places or ops)]
+    return [*opening, *(_what_moved(row, change) for row in places or ops if row.reason or not exposed.is_noise)]
+
+
+def _certainty(change: StepChange) -> list[str]:
+    """Of the step, where its own sentence does not tell, and of exposed time, where that is a main part."""
+    step, exposed, said = change.step, change.parts["exposed_comm"], []
+    if step.noise_ns is None:
+        return ["Whether that is noise is unknown: it takes several like steps in each run."] * bool(change.main_parts)
+    if step.noise_ns and abs(step.change_ns or 0) > step.noise_ns:
+        said.append(f"That is beyond the noise between steps (±{duration(step.noise_ns)}).")
+    if change.exposure_sign and exposed.noise_ns and (step.is_noise or exposed.is_noise or not said):
+        said.append(
+            f"The change in exposed communication ({signed_duration(exposed.change_ns)}) is "
+            f"{'within' if exposed.is_noise else 'beyond'} its noise (±{duration(exposed.noise_ns)})."
+        )
+    return said
 
 
 def _what_moved(row: Movement, change: StepChange) -> str:

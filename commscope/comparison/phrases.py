@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from commscope.comparison.schema import Movement
+from commscope.comparison.schema import Change, Movement
 from commscope.result.units import UNKNOWN, duration
 
 _BARE_SITE = re.compile(r"(?!forward |backward |optimizer )(\w+ )?\w+( in groups of \d+)?")
@@ -15,6 +15,19 @@ def signed_duration(ns: float | None) -> str:
 
 def signed_percent(fraction: float | None) -> str:
     return UNKNOWN if fraction is None else f"{fraction:+.1%}" if fraction else "0.0%"
+
+
+def noise_phrase(change: Change) -> str:
+    """Empty where it was not measured, or there is none."""
+    if not change.noise_ns:
+        return ""
+    where = "beyond" if abs(change.change_ns or 0) > change.noise_ns else "within"
+    return f"{where} noise (±{duration(change.noise_ns)})"
+
+
+def with_exposure(rows: Sequence[Movement]) -> list[Movement]:
+    """Not those that are hidden in both runs."""
+    return [row for row in rows if row.base_ns or row.new_ns]
 
 
 def movement_sentence(row: Movement) -> str:

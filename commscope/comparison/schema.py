@@ -28,6 +28,11 @@ class Change(Record, frozen=True, kw_only=True):
     new_ns: int | None
     change_ns: int | None
     change_fraction: float | None  # of base_ns; None if that is 0
+    noise_ns: int | None = None  # in a diff: how large a change the noise between steps could give, either way
+
+    @property
+    def is_noise(self) -> bool:
+        return self.noise_ns is not None and 0 < abs(self.change_ns or 0) <= self.noise_ns
 
 
 class Movement(Record, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
+from commscope.comparison.phrases import noise_phrase, with_exposure
 from commscope.comparison.schema import Change, Diff, Side
 from commscope.reports.html.components import tables
 from commscope.reports.html.components.palette import BUCKETS
@@ -29,6 +30,7 @@ from commscope.result import units
 from commscope.result.schema import Document
 
 _MOST_FINDINGS = 5  # of each run, as context; its own report has the rest
+_NOISE = " Noise is measured between steps, as the gate does. Runs can differ by more: give the gate several of each."
 _TIMES = (
     tables.time("Base", "base_ns"),
     tables.time("New", "new_ns"),
@@ -75,7 +77,7 @@ def _without_shared_folders(diff: Diff) -> Diff:
 def _change_figure(label: str, change: Change) -> Figure:
     fraction = "" if change.change_fraction is None else f" ({change.change_fraction:+.1%})"
     detail = f"{units.duration(change.base_ns)} → {units.duration(change.new_ns)}{fraction}"
-    return Figure(label, tables.signed(change.change_ns), detail)
+    return Figure(label, tables.signed(change.change_ns), ", ".join(filter(None, (detail, noise_phrase(change)))))
 
 
 def _figures(diff: Diff, base: Document, new: Document) -> Figures:
@@ -118,11 +120,12 @@ def _change_section(diff: Diff) -> Section | None:
             tables.words("Part", "label"),
             *_TIMES,
             tables.Column("Relative", "change_fraction", "{:+.1%}".format, absent=""),
-            caption="The parts add up to the step.",
+            tables.words("Noise", noise_phrase),
+            caption="The parts add up to the step." + _NOISE * bool(diff.step.noise_ns),
         ),
         tables.table(
             "Exposed communication, a step",
-            diff.ops,
+            with_exposure(diff.ops),
             tables.words("Operation", "label"),
             *_TIMES,
             tables.words("Why", "message"),
@@ -130,7 +133,7 @@ def _change_section(diff: Diff) -> Section | None:
         ),
         tables.table(
             "Exposed communication by site, a step",
-            diff.sites,
+            with_exposure(diff.sites),
             tables.words("Site", "label"),
             *_TIMES,
             tables.words("Why", "message"),
@@ -145,6 +148,7 @@ def _change_section(diff: Diff) -> Section | None:
             tables.time("Base step", "step.base_ns"),
             tables.time("New step", "step.new_ns"),
             tables.Column("Change", "step.change_ns", tables.signed),
+            tables.words("Noise", lambda phase: noise_phrase(phase.step)),
             tables.Column("Change in exposed", "exposed_comm.change_ns", tables.signed),
         ),
     )
@@ -160,13 +164,14 @@ def _run_table(diff: Diff, base: Document, new: Document) -> Table | None:
 
 
 def _describe(side: Side, document: Document) -> dict[str, str]:
+    warmup = [step for step in side.warmup_steps if step is not None]
     return {
         "Name": side.name,
         "Files": appendix.describe_inputs(side.run),
         "Devices": ", ".join(side.run.devices),
         "Ranks recorded": f"{side.ranks:,}" + (f" of {side.run.world_size:,}" if side.run.world_size else ""),
         "Steps compared": f"{side.steps:,}",
-        "Warm-up left out": units.number_list(step for step in side.warmup_steps if step is not None),
+        "Warm-up left out": f"step{'s' * (len(warmup) > 1)} {units.number_list(warmup)}" * bool(warmup),
         "Exposed communication": units.percent(side.summary.exposed_fraction),
         "Overlap": units.percent(side.summary.overlap_fraction),
         "Tail ratio": tables.times(document.stragglers.tail_ratio),

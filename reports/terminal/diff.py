@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from commscope.comparison.phrases import signed_duration, signed_percent, telling_sites
+from commscope.comparison.phrases import signed_duration, signed_percent, telling_sites, with_exposure
 from commscope.comparison.schema import Change, Diff, Movement, Side
 from commscope.reports.terminal.comparison_layout import print_lines, print_notes, print_whole
 from commscope.reports.terminal.console import LABEL_CELL_WIDTH, make_console, table, text
@@ -23,11 +23,16 @@ def _times(row: Change | Movement) -> list[str]:
 
 
 def _change_row(label: str, change: Change) -> list[str]:
-    return [label, *_times(change), signed_percent(change.change_fraction) if change.base_ns else ""]
+    return [
+        label,
+        *_times(change),
+        signed_percent(change.change_fraction) if change.base_ns else "",
+        f"±{duration(change.noise_ns)}" if change.noise_ns else "",
+    ]
 
 
 def _print_movements(console: Console, title: str, rows: list[Movement]) -> None:
-    if not (rows := [row for row in rows if row.base_ns or row.new_ns]):
+    if not (rows := with_exposure(rows)):
         return
     grid = table(title, "base", "new", "change")
     for row in rows[:_ROWS_SHOWN]:
@@ -55,7 +60,7 @@ def print_diff(diff: Diff, html_path: str | None) -> None:
     console.print(text(_side("base", diff.base)), soft_wrap=True)
     console.print(text(_side("new ", diff.new)), soft_wrap=True)
 
-    grid = table("mean step", "base", "new", "change", "")
+    grid = table("mean step", "base", "new", "change", "", "noise" * bool(diff.step.noise_ns))
     for part in diff.parts:
         if part.base_ns != 0 or part.new_ns != 0 or part.name == "exposed_comm":
             grid.add_row(*map(text, _change_row(part.label, part)))
@@ -63,7 +68,7 @@ def print_diff(diff: Diff, html_path: str | None) -> None:
     print_whole(console, grid)
 
     if diff.phases:
-        grid = table("by phase", "base", "new", "change", "")
+        grid = table("by phase", "base", "new", "change", "", "noise" * bool(diff.step.noise_ns))
         for phase in diff.phases:
             for change in (phase.step, phase.exposed_comm):
                 grid.add_row(*map(text, _change_row(f"{phase.phase or 'ordinary'}: {change.label}", change)))

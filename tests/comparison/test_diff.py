@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import commscope as library
+from commscope.comparison.changes.op_changes import movement
 from commscope.comparison.diff import diff_runs
+from commscope.comparison.mean_step import Flow
 from commscope.comparison.runs import NamedRun
 from sample_traces.simulator import Job, SlowDevice, simulate
 from tests.command import commscope
@@ -130,3 +132,32 @@ def test_real_captures_cut_to_one_length(corpus):
     assert changes(diff)["compute"] == pytest.approx(227_640_364 - 254_999_932, abs=2000)
     assert changes(diff)["exposed_comm"] == pytest.approx(16_871_050 - 12_700_876, abs=2000)
     assert diff.ops[0].reason == "wait" and "fixed_length" in notes_of(diff)
+
+
+def test_a_change_within_the_noise_between_steps_is_given_no_reason():
+    diff = diff_runs(steps_run([20, 19, 21, 20]), steps_run([20, 21.5, 19.5, 20.5]))
+    # Each has three steady steps that vary by 1 ms, which is 5% of exposed time and so a noisy machine's.
+    assert diff.step.is_noise and diff.parts[2].noise_ns == 4 * MS
+    assert "within the noise between steps" in diff.headline and "moved" not in diff.headline
+    assert (diff.ops[0].change_ns, diff.ops[0].reason) == (MS // 2, None)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["rise", "fall"])
+def test_a_change_beyond_the_noise_says_so_with_the_gates_interval(order):
+    diff = diff_runs(*[steps_run([20, 19, 21, 20]), steps_run([30, 31, 29, 30])][::order])
+    # Student's t for four degrees, times the error of a difference of two means of three.
+    assert diff.step.noise_ns == pytest.approx(2.132 * (2 / 3) ** 0.5 * MS, rel=1e-3)
+    assert "beyond the noise between steps (±1.74 ms)" in diff.headline and "What moved most" in diff.headline
+
+
+def test_more_bytes_are_no_noise_and_one_step_measures_none():
+    noisy = diff_runs(steps_run([20, 19, 21, 20]), steps_run([20, 21.5, 19.5, 20.5], bytes=2 * 10**8))
+    assert noisy.step.is_noise and "grew in bytes" in noisy.headline
+    assert "Whether that is noise is unknown" in diff_runs(steps_run([20]), steps_run([30])).headline
+
+
+def test_overlap_is_no_reason_where_the_hidden_share_held():
+    before, after = Flow(1, None, 20 * MS, 10 * MS), Flow(1, None, 19 * MS, 11 * MS)
+    assert movement("all_reduce", None, "", before, after).message == "lost overlap (50.0% to 42.1% hidden)"
+    before, after = Flow(1, None, 20 * MS, 30 * MS), Flow(1, None, 20 * MS, 21 * MS)
+    assert movement("all_reduce", None, "", before, after).message == ""

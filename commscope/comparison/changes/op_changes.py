@@ -111,26 +111,41 @@ def _reasons(base: Flow, new: Flow) -> list[Reason]:
     parts: dict[Reason, float] = {volume: by_volume, "wait": waited, "overlap": exposed - longer}
     parts["slower" if split else "duration"] = transfer - by_volume
     sign = 1 if exposed > 0 else -1
-    first, second, *_ = sorted(parts, key=lambda reason: -sign * parts[reason])
-    return [first, second] if sign * parts[second] > _SECOND_CAUSE * sign * parts[first] else [first]
+    ranked = sorted(parts, key=lambda reason: -sign * parts[reason])
+    main = [reason for reason in ranked[:2] if sign * parts[reason] > _SECOND_CAUSE * sign * parts[ranked[0]]]
+    return [reason for reason in main if _shows(reason, base, new, sign)]
+
+
+def _hidden_share(flow: Flow) -> float:
+    return max(1 - (flow.exposed_ns or 0) / flow.comm_ns, 0) if flow.comm_ns else 0
+
+
+def _shows(reason: Reason, base: Flow, new: Flow, sign: int) -> bool:
+    """Whether its figures bear it out. A longer call hides more time, though no larger a share of itself."""
+    is_borne_out = reason != "overlap" or sign * (_hidden_share(base) - _hidden_share(new)) > 0
+    return is_borne_out and _figure(reason, base) != _figure(reason, new)
+
+
+def _figure(reason: Reason, flow: Flow) -> str:
+    return {
+        "bytes": size(flow.bytes),
+        "calls": f"{flow.count:,.6g}",
+        "slower": duration((flow.comm_ns or 0) - (flow.wait_ns or 0)),
+        "wait": duration(flow.wait_ns),
+        "duration": duration(flow.comm_ns),
+        "overlap": percent(_hidden_share(flow)),
+    }[reason]
 
 
 def _describe(reason: Reason, base: Flow, new: Flow, rose: bool) -> str:
     if reason == "presence":
         return "is new" if new.count else "is gone"
-    times = [duration(flow.comm_ns) for flow in (base, new)]
-    transfers = [duration((flow.comm_ns or 0) - (flow.wait_ns or 0)) for flow in (base, new)]
-    hidden = [(flow.comm_ns or 0) - (flow.exposed_ns or 0) for flow in (base, new)]
-    shares = [
-        percent(max(part, 0) / flow.comm_ns if flow.comm_ns else None)
-        for part, flow in zip(hidden, (base, new), strict=True)
-    ]
     up, down, figures = {
-        "bytes": ("grew in bytes", "shrank in bytes", f"{size(base.bytes)} to {size(new.bytes)}"),
-        "calls": ("is called more", "is called less", f"{base.count:,.6g} to {new.count:,.6g} calls"),
-        "slower": ("got slower", "got faster", f"transfer {transfers[0]} to {transfers[1]}"),
-        "wait": ("waited longer", "waited less", f"{duration(base.wait_ns)} to {duration(new.wait_ns)}"),
-        "duration": ("got slower or waited longer", "got faster or waited less", f"{times[0]} to {times[1]}"),
-        "overlap": ("lost overlap", "gained overlap", f"{shares[0]} to {shares[1]} hidden"),
+        "bytes": ("grew in bytes", "shrank in bytes", "{} to {}"),
+        "calls": ("is called more", "is called less", "{} to {} calls"),
+        "slower": ("got slower", "got faster", "transfer {} to {}"),
+        "wait": ("waited longer", "waited less", "{} to {}"),
+        "duration": ("got slower or waited longer", "got faster or waited less", "{} to {}"),
+        "overlap": ("lost overlap", "gained overlap", "{} to {} hidden"),
     }[reason]
-    return f"{up if rose else down} ({figures})"
+    return f"{up if rose else down} ({figures.format(_figure(reason, base), _figure(reason, new))})"
