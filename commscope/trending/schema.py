@@ -32,6 +32,7 @@ class Shift(Record, frozen=True, kw_only=True):
     runs_since: int  # that show it, up to the next change
     figures: list[Change]
     message: str
+    cause: str = ""  # the main thing that moved, in a sentence
     reasons: list[str] = []  # what moved, in sentences; the fields below hold the same
     parts: list[Change] = []
     ops: list[Movement] = []
@@ -53,6 +54,7 @@ class Figure(Record, frozen=True, kw_only=True):
     levels_ns: list[int | None]  # by run: the figure without noise
     outliers: list[str] = []  # runs that stand out alone, and are left out of the noise
     noise: float | None = None  # the standard deviation between runs, as a share of the figure
+    step_noise: float | None = None  # what the spread of their steps implies, if the limits rest on that instead
     smallest_limits: list[Support] = []
     runs_needed: int | None = None  # of the baseline and of the new code alike, at `max_regression`
 

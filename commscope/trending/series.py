@@ -18,6 +18,7 @@ from commscope.trending.change_points import Fit, Shape, fit_series
 
 _LEAST_CHANGE = 0.02  # of step time or exposed time; nobody would bisect for less
 _LEAST_NOISE = 0.001  # even runs that agree to the nanosecond are taken to differ by so much
+_REPEATED = 0.1  # of the noise that steps imply; runs that agree so well have steps that differ by design
 _LEAST_P99_CHANGE = 0.5  # a P99 is one of the few longest delays, and often differs by a third in equal runs
 _LEAST_P99_SHARE = 0.01  # of the step; a shorter delay holds nobody up
 _LEAST_P99_RUNS = 2  # on either side of a change; one long delay in one run is a hiccup
@@ -80,10 +81,11 @@ class Series:
 
     @property
     def gate_noise(self) -> float | None:
-        """What the gate's intervals would rest on, at the latest level. Steps' noise counts even if the runs agree."""
+        """What the gate's intervals would rest on, at the latest level. A few runs may agree by chance."""
         if self.noise is None or not self.is_gated:
             return None
-        own = max(self.noise, math.sqrt(fmean(error**2 for error in self._errors)))
+        of_steps = math.sqrt(fmean(error**2 for error in self._errors))
+        own = self.noise if self.noise < _REPEATED * of_steps else max(self.noise, of_steps)
         others_ns = [(other.gate_noise or 0) * math.exp(other._fit.levels[-1]) for other in self.stand_ins]
         return min(own, max(others_ns, default=math.inf) / math.exp(self._fit.levels[-1]))
 

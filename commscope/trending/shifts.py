@@ -9,7 +9,8 @@ from commscope.comparison.mean_step import leading_phase
 from commscope.comparison.phrases import movement_sentences, signed_percent
 from commscope.comparison.runs import NamedRun
 from commscope.comparison.schema import Change
-from commscope.result.units import duration, shorten
+from commscope.result.units import duration
+from commscope.trending.names import told_apart
 from commscope.trending.schema import Shift
 from commscope.trending.series import Move, Series, is_usable
 
@@ -19,7 +20,8 @@ _LABELS_NAMED = 2  # in a sentence
 _LABEL_LENGTH = 40  # a whole commit hash
 
 
-def find_shifts(runs: Sequence[NamedRun], series: Sequence[Series]) -> list[Shift]:
+def find_shifts(runs: Sequence[NamedRun], series: Sequence[Series], given: Sequence[str]) -> list[Shift]:
+    """`given` has each run's name for the fields."""
     groups: list[list[Move]] = []
     for move in (move for own in series for move in own.moves):
         if same := next((group for group in groups if _coincide(group, move)), None):
@@ -29,7 +31,7 @@ def find_shifts(runs: Sequence[NamedRun], series: Sequence[Series]) -> list[Shif
     groups.sort(key=lambda group: group[0].first)
     starts = [0, *(group[0].first for group in groups), len(runs)]
     outliers = {index for own in series if own.is_gated for index in own.outliers}
-    return [_shift(runs, group, starts, outliers) for group in groups]
+    return [_shift(runs, given, group, starts, outliers) for group in groups]
 
 
 def _coincide(group: Sequence[Move], move: Move) -> bool:
@@ -40,7 +42,9 @@ def _coincide(group: Sequence[Move], move: Move) -> bool:
     return max(main.first, move.first) <= min(main.last, move.last)
 
 
-def _shift(runs: Sequence[NamedRun], moves: Sequence[Move], starts: Sequence[int], outliers: set[int]) -> Shift:
+def _shift(
+    runs: Sequence[NamedRun], given: Sequence[str], moves: Sequence[Move], starts: Sequence[int], outliers: set[int]
+) -> Shift:
     first, last, is_drift = moves[0].first, moves[0].last, moves[0].shape.kind == "drift"
 
     def stretch(start: int, end: int) -> list[NamedRun]:
@@ -56,19 +60,22 @@ def _shift(runs: Sequence[NamedRun], moves: Sequence[Move], starts: Sequence[int
     start = _named(runs[first], before[-1])
     where = f"From {start} to {runs[last].name}" if is_drift else f"At {start}"
     told = ", and ".join(_figure_phrase(figure, is_drift) for figure in figures)
+    parts, moved = _what_moved(change, any(move.series.is_gated for move in moves))
     return Shift(
-        run=runs[first].name,
+        run=given[first],
         index=first,
         kind="drift" if is_drift else "jump",
-        until=runs[last].name if is_drift else None,
-        previous=before[-1].name,
+        until=given[last] if is_drift else None,
+        previous=next(name for name, run in zip(given, runs, strict=True) if run is before[-1]),
         runs_since=since,
         figures=figures,
         message=f"{where}, {told}.",
+        cause=f"What moved most: {moved[0]}" if moved and not change.holdups else next(iter(moved or parts), ""),
         reasons=[
             *([] if is_drift else _lone_run(runs, first)),
             *(note.message for note in comparability.differences(before[-1], after[0])),
-            *_what_moved(change, any(move.series.is_gated for move in moves)),
+            *parts,
+            *moved,
         ],
         parts=list(change.parts.values()),
         ops=main_movements(change.ops, change.exposure_sign),
@@ -99,7 +106,7 @@ def _named(run: NamedRun, previous: NamedRun) -> str:
     """With the labels that changed, which bound the commits to look at."""
     old = previous.document.run.labels
     labels = [
-        f"{key} {shorten(value, _LABEL_LENGTH)}" + (f", after {shorten(old[key], _LABEL_LENGTH)}" if key in old else "")
+        f"{key} " + ", after ".join(told_apart([value, old[key]] if key in old else [value], _LABEL_LENGTH))
         for key, value in run.document.run.labels.items()
         if old.get(key) != value
     ]
@@ -112,7 +119,8 @@ def _lone_run(runs: Sequence[NamedRun], first: int) -> list[str]:
     return ["Only one run came before it, which may have been an odd one."] * (sum(map(is_usable, runs[:first])) == 1)
 
 
-def _what_moved(change: StepChange, step_moved: bool) -> list[str]:
+def _what_moved(change: StepChange, step_moved: bool) -> tuple[list[str], list[str]]:
+    """By part of the step, and then by culprit, operation and site."""
     parts = [f"The step changed by: {change.listed_parts}."] if change.main_parts and step_moved else []
     ops, sites = (main_movements(rows, change.exposure_sign * step_moved) for rows in (change.ops, change.sites))
-    return [*parts, *(row.message for row in change.holdups), *movement_sentences(ops, sites)]
+    return parts, [*(row.message for row in change.holdups), *movement_sentences(ops, sites)]

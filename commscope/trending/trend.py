@@ -1,6 +1,7 @@
 """A history's figures, changes and noise."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from commscope.comparison import comparability
@@ -12,6 +13,7 @@ from commscope.model.notes import Note, noted
 from commscope.result.units import percent, plural
 from commscope.trending.change_points import LEAST_RUNS
 from commscope.trending.history import open_history
+from commscope.trending.names import without_shared_folders
 from commscope.trending.schema import Figure, Point, Shift, Support, Trend
 from commscope.trending.series import Series, all_series, is_usable
 from commscope.trending.shifts import find_shifts
@@ -35,8 +37,13 @@ def trend_of_given(
 
 
 def trend_of(runs: Sequence[NamedRun], max_regression: float = DEFAULT_LIMIT, notes: Sequence[Note] = ()) -> Trend:
-    series, usable = all_series(runs), [run for run in runs if is_usable(run)]
-    changes, figures = find_shifts(runs, series), [_figure(own, runs, max_regression) for own in series]
+    """Fields name a run as it was given, and sentences without the folders that all share."""
+    short = [
+        replace(run, name=name) for run, name in zip(runs, without_shared_folders([r.name for r in runs]), strict=True)
+    ]
+    series, usable = all_series(short), [run for run in short if is_usable(run)]
+    changes = find_shifts(short, series, [run.name for run in runs])
+    figures = [_figure(own, runs, max_regression) for own in series]
     phase = leading_phase(usable)
     said = {reason for change in changes for reason in change.reasons}
     unlike = [note for pair in pairwise(usable) for note in comparability.differences(*pair)]
@@ -49,7 +56,7 @@ def trend_of(runs: Sequence[NamedRun], max_regression: float = DEFAULT_LIMIT, no
         figures=figures,
         notes=[
             *notes,
-            *_left_out(runs),
+            *_left_out(short),
             *_short_history(len(usable)),
             *(note for note in unlike if note.message not in said),
             *comparability.carried_warnings(usable),
@@ -81,6 +88,7 @@ def _figure(series: Series, runs: Sequence[NamedRun], limit: float) -> Figure:
         levels_ns=[levels.get(index) for index in range(len(runs))],
         outliers=[runs[index].name for index in series.outliers],
         noise=noise,
+        step_noise=gated if gated and noise is not None and gated > noise else None,
         smallest_limits=[
             Support(baselines=baselines, runs=count, limit=smallest_limit(gated, baselines, count))
             for baselines, count in _SETUPS
@@ -96,7 +104,7 @@ def _headline(changes: Sequence[Shift], figures: Sequence[Figure], runs: int) ->
     if changes:
         latest = changes[-1].message
         latest = f"The latest: {latest[0].lower()}{latest[1:]}" if changes[1:] else latest
-        return f"{plural(len(changes), 'change')} in {plural(runs, 'run')}. {latest}"
+        return f"{plural(len(changes), 'change')} in {plural(runs, 'run')}. {latest} {changes[-1].cause}".rstrip()
     noise = " and ".join(f"{own.label} by {percent(own.noise)}" for own in figures if own.smallest_limits)
     return f"No change in {plural(runs, 'run')} stands out from the noise." + f" They vary in {noise}." * bool(noise)
 

@@ -21,6 +21,7 @@ from commscope.reports.html.sections import appendix
 from commscope.reports.trend import words
 from commscope.result import units
 from commscope.trending import schema
+from commscope.trending.names import told_apart
 from commscope.trending.schema import Trend
 
 _COLOURS = {"step": "compute", "exposed_comm": "exposed_comm", "straggler_p99": "caused"}
@@ -60,12 +61,12 @@ def _chart(trend: Trend, figure: schema.Figure) -> Chart | None:
     if not known:
         return None
     names, (unit_ns, unit) = words.short_names(trend), charts.time_unit(max(known.values()))
-    points = [trend.runs[at] for at in known]
+    points, labels = [trend.runs[at] for at in known], words.label_lists(trend)
     runs = {
         "x": [*known],
         "y": [ns / unit_ns for ns in known.values()],
         "hovertext": [
-            charts.tooltip(names[at], units.duration(ns), words.recorded(point), words.label_list(point))
+            charts.tooltip(names[at], units.duration(ns), words.recorded(point), labels[at])
             for (at, ns), point in zip(known.items(), points, strict=True)
         ],
         "marker": {
@@ -79,6 +80,7 @@ def _chart(trend: Trend, figure: schema.Figure) -> Chart | None:
     begins = [change.index for change in trend.changes if any(own.name == figure.name for own in change.figures)]
     low, high = min(known.values()) / unit_ns, max(known.values()) / unit_ns
     margin = max(_LEAST_SPAN * (high - low), (_LEAST_SPAN * high - (high - low)) / 2) or 1
+    stems = [name.removesuffix(".json") for name in names]
     spec = {
         "data": [
             {"type": "scatter", "mode": "lines", "hoverinfo": "skip", "line": line, **levels},
@@ -89,7 +91,7 @@ def _chart(trend: Trend, figure: schema.Figure) -> Chart | None:
             "yaxis": charts.time_axis(unit, range=[max(low - margin, 0), high + 2 * margin]),
             "annotations": [charts.mark(at, 1, yref="paper", yanchor="top") for at in begins],
         },
-        "ticks": [charts.label(name.removesuffix(".json"), _TICK_LENGTH) for name in names],
+        "ticks": [charts.label(name, _TICK_LENGTH) for name in told_apart(stems, _TICK_LENGTH)],
     }
     legend = [Swatch(_COLOURS[figure.name], "Each run"), Swatch("plain", "Level without noise")]
     caption = ["▼ marks where a change began."] * bool(begins) + ["A hollow run is an outlier."] * bool(figure.outliers)

@@ -1,18 +1,18 @@
 """A trend's tables in words, the same for every output."""
 
 from collections.abc import Sequence
-from itertools import takewhile
-from pathlib import PurePath
 
 from commscope.gating.statistics.planning import MOST_RUNS
-from commscope.result.units import UNKNOWN, duration, percent, plural, shorten
+from commscope.result.units import UNKNOWN, duration, percent, plural
+from commscope.trending.names import told_apart, without_shared_folders
 from commscope.trending.schema import Figure, Point, Trend
 
 Rows = list[list[str]]
 """Headings, and then the rows."""
 
 _MOST_RUNS_LISTED = 30  # a month of nights; the JSON and the page have all
-_LABELS_WIDTH = 32  # keeps a row on one line
+_MOST_LABELS = 2  # keeps a row on one line
+_NAME_LENGTH = 40  # likewise
 _LABEL_VALUE_LENGTH = 13  # enough of a commit's hash
 
 
@@ -22,19 +22,20 @@ def value_ns(point: Point, figure: Figure) -> int | None:
 
 
 def short_names(trend: Trend) -> list[str]:
-    """Without the folder that all share."""
-    paths = [PurePath(point.run).parts for point in trend.runs]
-    folders = zip(*(path[:-1] for path in paths), strict=False)
-    shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
-    return [str(PurePath(*path[shared:])) for path in paths]
+    return without_shared_folders([point.run for point in trend.runs])
 
 
 def recorded(point: Point) -> str:
     return (point.recorded_at or "").replace("T", " ")[: len("2026-03-07 02:14")]
 
 
-def label_list(point: Point) -> str:
-    return " ".join(f"{key}={shorten(value, _LABEL_VALUE_LENGTH)}" for key, value in point.labels.items())
+def label_lists(trend: Trend) -> list[str]:
+    """By run: a few of its labels, first those that differ between runs."""
+    keys = dict.fromkeys(key for point in trend.runs for key in point.labels)
+    values = {key: [point.labels.get(key, "") for point in trend.runs] for key in keys}
+    shown = sorted(keys, key=lambda key: len(set(values[key])) == 1)[:_MOST_LABELS]
+    short = {key: told_apart(values[key], _LABEL_VALUE_LENGTH) for key in shown}
+    return [" ".join(f"{key}={short[key][at]}" for key in shown if short[key][at]) for at in range(len(trend.runs))]
 
 
 def marks(trend: Trend) -> list[str]:
@@ -52,10 +53,10 @@ def _without_empty_columns(rows: Rows) -> Rows:
 
 def run_table(trend: Trend) -> tuple[Rows, int]:
     """The latest runs, and how many columns hold text before the figures begin."""
+    names = told_apart(short_names(trend), _NAME_LENGTH)
     rows = [
-        [name, recorded(point), shorten(label_list(point), _LABELS_WIDTH), mark]
-        + [duration(value_ns(point, figure)) for figure in trend.figures]
-        for point, name, mark in zip(trend.runs, short_names(trend), marks(trend), strict=True)
+        [name, recorded(point), labels, mark] + [duration(value_ns(point, figure)) for figure in trend.figures]
+        for point, name, labels, mark in zip(trend.runs, names, label_lists(trend), marks(trend), strict=True)
     ]
     title = "run" if len(rows) <= _MOST_RUNS_LISTED else f"run (the last {_MOST_RUNS_LISTED} of {len(rows):,})"
     headings = [title, "recorded (UTC)", "labels", "", *(figure.label for figure in trend.figures)]
@@ -68,6 +69,9 @@ def noise_table(trend: Trend) -> Rows:
     figures: Sequence[Figure] = trend.figures
     rows = [["between runs", *(figure.label for figure in figures)]]
     rows.append(["noise (standard deviation)", *(percent(figure.noise) for figure in figures)])
+    if any(percent(own.step_noise) != percent(own.noise) for own in figures if own.step_noise):
+        implied = (percent(own.step_noise) if own.step_noise else "" for own in figures)
+        rows.append(["noise that their steps imply (used below)", *implied])
     setups = next((figure.smallest_limits for figure in figures if figure.smallest_limits), [])
     for place, setup in enumerate(setups):
         limits = (percent(figure.smallest_limits[place].limit) if figure.smallest_limits else "" for figure in figures)

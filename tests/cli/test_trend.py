@@ -188,3 +188,24 @@ def test_the_documented_nightly_job_keeps_only_good_nights_as_baselines(nights, 
             "2021-01-01",
         ]
     assert "commit=1a2b3c" in (tmp_path / "trend.md").read_text(encoding="utf-8")
+
+
+def test_long_names_and_labels_keep_what_tells_them_apart(nights, capsys):
+    def renamed(at, run):
+        labels = {"pool": "a", "user": "ci", "build": f"nightly-regression-{at:02}-linux-x86"}
+        document = replace(run.document, run=replace(run.document.run, labels=labels))
+        return NamedRun(f"/data/results/llama-70b-nightly-regression-{at:02}.json", document)
+
+    trend = trend_of([renamed(at, run) for at, run in enumerate(nights)])
+    assert trend.changes[0].run == "/data/results/llama-70b-nightly-regression-07.json"
+    assert "What moved most: all_reduce in group dp grew in bytes (100 MB to 130 MB)" in trend.headline
+    print_trend(trend, None)
+    text = capsys.readouterr().out
+    assert "/data" not in text and len(set(re.findall(r"build=\S+", text))) == 12
+    assert len(set(charts(render_html(trend))[0]["ticks"])) == 12
+
+
+def test_runs_that_agree_exactly_need_no_more_runs_however_their_steps_differ():
+    run = steps_run([20, 5, 35, 12, 28])
+    step = trend_of([NamedRun(f"night{at}", run.document) for at in range(8)]).figures[0]
+    assert (step.runs_needed, step.step_noise) == (1, None)
