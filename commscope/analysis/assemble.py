@@ -23,6 +23,7 @@ from commscope.analysis.detail.postmortem import choose_steps, draft_postmortem,
 from commscope.analysis.diagnoses.experts import imbalance_cost_ns
 from commscope.analysis.diagnoses.reference import at_benchmark_speed
 from commscope.analysis.diagnoses.slow_routes import Routes
+from commscope.analysis.diagnoses.stage_loads import stage_loads
 from commscope.analysis.diagnoses.topology import diagnose_topology
 from commscope.analysis.findings.next_steps import culprit_next_step
 from commscope.analysis.findings.stakes import BALANCED, Blamed, Costs
@@ -129,6 +130,7 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
 
     rows = [scenarios.row(own, savings, lead, scenarios.caveat_of(own) if own in recipes else None) for own in asked]
     topology = diagnose_topology(run, facts.by_site, facts.sized, [path for path, _ in routes])
+    topology = replace(topology, stages=stage_loads(run, facts.stages, lead))
     if reference := facts.reference:
         topology = replace(
             topology, references=reference.records(context.curves), reference_gaps=reference.gaps(Basis.window(run))
@@ -144,7 +146,7 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
         Blamed(culprit, case.every_delay, case.key)
         for culprit, case in zip(document.stragglers.culprits, inquiry.culprits, strict=True)
     ]
-    costs = Costs(scenarios, savings, blamed, routes, facts.loads, facts.batch_waits, reference)
+    costs = Costs(scenarios, savings, blamed, routes, facts.loads, facts.batch_waits, reference, facts.stages)
     return document, costs, answers.timelines or Timelines()
 
 
@@ -163,6 +165,7 @@ def _inquiry(whole: WholeRun, document: Document, named: Named | None, context: 
         named.main_origins if named else [],
         {case: query for case, query in queries.items() if query},
         times,
+        {step.phase: basis.steps > 0 for step, basis in whole.mean_steps(document)},
         whole.facts.holdings.slice_of_step(run.step_count),
         context.detail,
     )

@@ -17,6 +17,7 @@ from commscope.analysis.diagnoses.serving.batch_waits import BatchWaits
 from commscope.analysis.diagnoses.serving.pass_calls import AllReduces
 from commscope.analysis.diagnoses.topology import SizedTransfers
 from commscope.analysis.join.matched_job import MatchedJob
+from commscope.analysis.join.pipeline_stages import pipeline_stages
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.join.step_alignment import Fit
 from commscope.analysis.joined_slice import JoinedSlice
@@ -65,6 +66,7 @@ class Facts:
     chores: HostTimes
     reference: Comparison | None
     hang: Hang | None
+    stages: tuple[int, ...] | None  # of a pipeline, by rank; the first slice that tells them stands
 
 
 def join_slice(
@@ -101,5 +103,6 @@ def join_slice(
         chores=HostTimes.of(run, tables.chores.node, tables.chores.kind, tables.chores.ns),
         reference=Comparison.of(job, curves) if curves else None,
         hang=find_hang_in_trace(job, times),
+        stages=None if (stages := pipeline_stages(job)) is None else tuple(stages.tolist()),
     )
     return (facts, fit), JoinedSlice(number, job, sites, calls, compared)

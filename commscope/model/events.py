@@ -124,7 +124,7 @@ TEXT_COLUMNS = tuple(name for name, column in COLUMNS.items() if column.type == 
 NUMBER_COLUMNS = tuple(name for name, column in COLUMNS.items() if column.type != "string")
 DETAIL_COLUMNS = (  # all that evidence and timelines need
     *("timeline", "name", "kind", "start_ns", "duration_ns", "stream", "rule"),
-    *("op", "bytes", "thread", "launch_ns", "launch_duration_ns", "grid"),
+    *("op", "bytes", "thread", "launch_ns", "launch_duration_ns", "grid", "direction"),
 )
 TIME_COLUMNS = tuple(name for name in NUMBER_COLUMNS if name.endswith("_ns"))
 INSTANT_COLUMNS = tuple(name for name in TIME_COLUMNS if not name.endswith("duration_ns"))

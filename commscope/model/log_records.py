@@ -53,6 +53,7 @@ class Wait:
     on_host: bool = False  # as on gloo, where a call that failed looks like one that ended
     failed: bool = False  # the call ended in an error, whether or not it timed out
     op_unnamed: bool = False  # the format never names the operation, so that says nothing of the call
+    at_ns: int | None = None  # when the log reported it, by the log's own clock and zone
 
     @property
     def has_op(self) -> bool:
@@ -79,6 +80,14 @@ class Disagreement:
 
     calls: Mapping[int, str]  # by rank, in words
     size: int | None  # the least that the group can have; None if the ranks may be of several groups
+
+
+@dataclass(frozen=True, slots=True)
+class Whereabouts:
+    """Of a rank, as far as its log tells."""
+
+    device: int | None = None  # as its host numbers them
+    file: str | None = None  # the name of its log; best, of the one that tells of the failure
 
 
 Event = Literal["stalled", "frozen", "raised", "lost_peer", "crashed", "aborted", "terminated", "killed", "exited"]
@@ -122,3 +131,4 @@ class LogRecords:
     stuck: frozenset[int] = frozenset()  # ranks whose watchdog stopped, and so could report no timeout
     folded: bool = False  # the launcher printed one rank's failure for several ranks'
     disagreement: Disagreement | None = None
+    whereabouts: Mapping[int, Whereabouts] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 from commscope.model.host_spans import BACKWARD_NODE
 from commscope.model.kernels.classify import function_name
-from commscope.result.schema import Culprit, Document, Evidence, Hop, IdleSpan, Phase
+from commscope.result.schema import Culprit, Document, Evidence, Hop, IdleSpan, Phase, StageLoad
 from commscope.result.units import duration, number_list, percent, plural, rank_list, shorten
 
 _MOST_STEPS_LISTED = 3  # more are counted, to keep a sentence short
@@ -164,3 +164,9 @@ def steps_phrase(steps: list[int | None], total: int) -> str:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + "."
+
+
+def stage_ranks(stage: StageLoad) -> str:
+    if stage.size > len(stage.ranks):
+        return f"{stage.size:,} ranks from rank {stage.ranks[0]} on"
+    return ranks_phrase(stage.ranks)

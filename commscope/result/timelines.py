@@ -78,7 +78,7 @@ class IdleNode(Record, frozen=True, kw_only=True):
     idle_ns: int
     rank: int  # that has the most of it
     rank_share: float
-    longest: Spot
+    example: Spot  # a gap that is typical of its time
     children: list[IdleNode] = []
 
 
@@ -91,8 +91,9 @@ class View(Record, frozen=True, kw_only=True):
     beside: int | None = None  # the view of its typical step
     arrows: list[Arrow] = []
     idle: list[IdleNode] = []
-    evidence: dict[tuple[int, str], Spot] = {}  # by a culprit's rank and the name in its evidence: the longest
-    longest_copy: Spot | None = None  # by exposed time
+    evidence: dict[tuple[int, str], Spot] = {}  # by a culprit's rank and the name in its evidence
+    own_idle: dict[int, list[IdleNode]] = {}  # by the rank of a culprit whose host is late: of that rank alone
+    copies: dict[tuple[int, str], Spot] = {}  # by rank and direction: one that is typical of their exposed time
     key_names: frozenset[str] = frozenset()  # of the bars at and next to the places that links lead to
 
 
@@ -112,5 +113,7 @@ class ExposedCollective(Record, frozen=True, kw_only=True):
 
 class Timelines(Record, frozen=True):
     views: list[View] = []
-    sites: dict[str, Spot] = {}  # by label: a call that is exposed about as much as its mean one
+    # In both, the costliest site comes first.
+    sites: dict[str | None, dict[str, Spot]] = {}  # by phase and label: a call that is typical of its exposed time
+    transfers: dict[str | None, dict[str, Spot]] = {}  # where ranks are late: likewise, apart from waiting
     most_exposed: list[ExposedCollective] = []

@@ -16,7 +16,7 @@ from commscope.reports.html.components.palette import colour_classes
 from commscope.reports.html.components.parts import Page, clean
 
 _FOLDER = Path(__file__).parent / "assets"
-_TIMELINE_SCRIPTS = [f"timeline/{name}.js" for name in ("model", "details", "paint", "lanes", "timeline")]
+_TIMELINE_SCRIPTS = [f"timeline/{name}.js" for name in ("model", "details", "paint", "lanes", "timeline", "routes")]
 
 
 def render_page(page: Page) -> str:

@@ -29,7 +29,10 @@ from commscope.result.schema import Culprit, Document, Evidence, Postmortem, Tim
 
 def report_page(analysis: Analysis) -> Page:
     document, visuals = analysis.document, analysis.visuals
-    views, site_tree = visuals.timelines.views, sites.SiteTree(document, visuals.timelines.sites)
+    views, site_tree = (
+        visuals.timelines.views,
+        sites.SiteTree(document, visuals.timelines.sites.get(document.lead.phase, {})),
+    )
     panels = steps.panel_ids(document)
     timed = overview.has_device_times(document)
 
@@ -61,7 +64,7 @@ def report_page(analysis: Analysis) -> Page:
         *causes.pop(Concern.COPIES, ()),
         network.link_section(document),
     )
-    evidence = findings.Evidence(document, views, visuals.timelines.most_exposed, site_tree, sections)
+    evidence = findings.Evidence(document, visuals.timelines, site_tree, sections)
     opening = present(
         overview.headline(document),
         caveats.general_warnings(document),

@@ -1,14 +1,13 @@
 """A hang, written up for an incident report."""
 
 from commscope.model.codes import NoteCode
-from commscope.reports.hang_text import alike_waits, stack_lines, stack_title
+from commscope.reports.hang_text import alike_waits, stack_lines, stack_title, whereabouts
 from commscope.reports.terminal.write_up import Section, WriteUp
 from commscope.result.schema import Document, Hang
 from commscope.result.units import UNKNOWN, number_list, plural, rank_list
 
 _MOST_ROWS = 16  # of the waits; those with a suspect come first
 _MOST_STACKS = 4  # likewise
-_MOST_HOSTS = 8
 # Notes that tell which ranks or lines the account may lack, or may have misnumbered.
 _LIMITS = (
     *(NoteCode.MISSING_RANKS, NoteCode.RANK_GUESSED, NoteCode.MIXED_RUNS, NoteCode.DUPLICATE_CAPTURE),
@@ -31,12 +30,11 @@ def hang_write_up(document: Document, hang: Hang) -> WriteUp:
 
 
 def _facts(document: Document, hang: Hang) -> list[str]:
-    suspects = set(hang.suspects)
-    hosts = sorted({rank.host for rank in document.ranks if rank.host and rank.rank in suspects})
-    where = f", on {', '.join(hosts[:_MOST_HOSTS])}{' and others' * (len(hosts) > _MOST_HOSTS)}" if hosts else ""
+    suspects, where = set(hang.suspects), whereabouts(document, hang)
     size, behind = document.run.world_size, set(hang.behind) - suspects
     facts = {
-        "Suspect": rank_list(suspects) + where if suspects else UNKNOWN,
+        "Suspect": rank_list(suspects) + f", {where}" * bool(where) if suspects else UNKNOWN,
+        "First timeout": hang.timed_out_at and f"{hang.timed_out_at}, by the log's clock",
         "Function": hang.function,
         "Also behind": behind and rank_list(behind),
         "Job": f"{plural(size, 'rank')}, of which {len(document.ranks):,} are on record" if size else None,

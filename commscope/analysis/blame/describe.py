@@ -7,9 +7,9 @@ from commscope.analysis.blame.critical_path import Cause, Delays
 from commscope.analysis.blame.select_culprits import Named
 from commscope.analysis.blame.untraced import suspects_of
 from commscope.analysis.join.matched_job import MatchedJob
-from commscope.analysis.join.matching.groups import recorded_members
+from commscope.analysis.join.pipeline_stages import pipeline_stages
 from commscope.analysis.join.run_tables import RunTables
-from commscope.columnar.groupby import Array, count_by, distinct, sum_by
+from commscope.columnar.groupby import Array, sum_by
 from commscope.result.schema import Culprit, RuleName
 
 STAGE = "a pipeline stage"
@@ -65,21 +65,9 @@ def common_ground(job: MatchedJob, origins: list[int]) -> str | None:
 
 
 def _stages(job: MatchedJob) -> Array | None:
-    """By rank, a number that ranks of one stage share: its place in its pipeline group, or its order of calls."""
-    run = job.run
-    piped = job.roles.test("pp".__eq__) & job.is_pair
-    if not piped.any():
-        return None
-    stage = np.full(len(run.ranks), -1, np.int64)
-    groups = [job.matching.membership.groups[index] for index in distinct(job.matching.group[piped]).tolist()]
-    for group in groups:
-        if len(group.ranks) > 1:
-            members = recorded_members(run, group.ranks)
-            stage[members] = [group.ranks.index(rank) for rank in run.ranks[members].tolist()]
-    if (
-        np.all(stage >= 0)
-        and count_by(np.concatenate([recorded_members(run, g.ranks) for g in groups if g.ranks]), 1).max() == 1
-    ):
+    """By rank, a number that ranks of one stage share: its place in its pipeline, or its order of calls."""
+    run, piped = job.run, job.roles.test("pp".__eq__) & job.is_pair
+    if (stage := pipeline_stages(job)) is not None or not piped.any():
         return stage
     last = run.by_rank_step.step_index == run.by_comm.step_index[piped].max()
     return sum_by(run.by_rank_step.rank_index[last], run.by_rank_step.program[last], len(run.ranks))

@@ -185,7 +185,7 @@ def _queued_work(query: EvidenceQuery, own: Events, usual: Events) -> list[Evide
     return [query.item("queued", str(work.name.at(np.argmax(waited))), waited.sum(), usual_ns)]
 
 
-def _can_hold_back(events: Events) -> Array:
+def can_hold_back(events: Events) -> Array:
     """The host spans on threads that launch work or mark steps, if those are known. Garbage collection stops all."""
     launching = set(events.thread[events.kind < HOST].compact().values)
     threads = launching | set(events.stream[events.kind == STEP].compact().values)
@@ -196,11 +196,11 @@ def _can_hold_back(events: Events) -> Array:
 
 def _host_spans(query: EvidenceQuery, own: Events, usual: Events) -> list[Evidence]:
     """Those that cover the idling and little else, best first."""
-    work, chosen, count = own.take(own.kind < HOST), _can_hold_back(own), len(own.name.values)
+    work, chosen, count = own.take(own.kind < HOST), can_hold_back(own), len(own.name.values)
     idle = Cover.of(query.rank_steps.start_ns, query.rank_steps.end_ns) - Cover.of(work.start_ns, work.end_ns)
     if query.idling is not None:
         idle -= idle - query.idling
-    spans, took, usual_ns = own.take(chosen), _by_name(own, chosen)[0], _by_name(usual, _can_hold_back(usual))[0]
+    spans, took, usual_ns = own.take(chosen), _by_name(own, chosen)[0], _by_name(usual, can_hold_back(usual))[0]
     covered = idle.within(spans.start_ns, spans.end_ns)
     covers = np.minimum(sum_by(spans.name.codes, covered, count), (idle.ends - idle.starts).sum())
     precision = covers / np.maximum(sum_by(spans.name.codes, spans.duration_ns * (covered > 0), count), 1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.blame.describe import common_ground, identified
 from commscope.analysis.blame.observe import Blame
 from commscope.analysis.detail.cases import Case
@@ -15,11 +16,12 @@ from commscope.analysis.detail.evidence import Detail, EvidenceQuery, fetch_even
 from commscope.analysis.detail.postmortem import Draft
 from commscope.analysis.detail.slow_transfers import slow_transfers, slowest_transfers
 from commscope.analysis.detail.timelines.draw import draw_timelines
-from commscope.analysis.detail.timelines.plan import Plan, plan_timelines
+from commscope.analysis.detail.timelines.plan import PhaseSteps, Plan, plan_timelines
 from commscope.analysis.detail.wait_chain import describe_hop, wait_chain
+from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.slow_steps import StepTimes
-from commscope.columnar.groupby import Array
+from commscope.columnar.groupby import Array, distinct
 from commscope.result.schema import Culprit, Evidence, Postmortem
 from commscope.result.timelines import Timelines
 
@@ -65,6 +67,7 @@ class Inquiry:
     origins: list[int]  # the main ones
     queries: Mapping[Case, EvidenceQuery]  # of those that are examined
     times: StepTimes
+    phases: PhaseSteps
     slice_of_step: Array
     detail: Detail
 
@@ -76,13 +79,19 @@ class Inquiry:
     def examined(self) -> list[Case]:
         return examined(self.culprits, self.drafts)
 
+    def _named_delays(self, run: RunTables, case: Case) -> Delays:
+        """Those in the steps that its evidence is of, or else that it names."""
+        numbers = self.queries[case].steps if case in self.queries else case.culprit.steps
+        steps = [step for step in distinct(case.delays.step_index).tolist() if run.step_number(step) in numbers]
+        return case.delays.take(np.isin(case.delays.step_index, steps)) if steps else case.delays
+
     def answer(self, joined: JoinedSlice, blame: Blame | None) -> Answers:
         job, is_here = joined.job, self.slice_of_step == joined.number
         drafts = {d.postmortem.step_index: d for d in self.drafts if is_here[d.postmortem.step_index]}
         chains = {step: _chain(joined, blame, draft) for step, draft in drafts.items()}
         draws = bool(is_here[self.drafts[0].postmortem.step_index]) if self.drafts else not joined.number
-        delays = [case.delays for case in self.examined]
-        plan = plan_timelines(job, joined.sites, self.times, is_here, chains, delays) if draws else Plan()
+        delays = [self._named_delays(job.run, case) for case in self.examined]
+        plan = plan_timelines(job, joined.sites, self.times, self.phases, is_here, chains, delays) if draws else Plan()
         # The slice that draws fetches for all, since events are fetched by their times.
         queries = {at: self.queries[case] for at, case in enumerate(self.cases) if draws and case in self.queries}
         asked = [*queries.values(), *filter(None, (draft.query for draft in drafts.values()))]

@@ -27,7 +27,6 @@ _MOST_FITS = 24  # keeps the result small
 
 _LEAST_TIME_RANGE = 1.5  # if all sizes take about as long, they say nothing of the rate
 _SLOW_LINK_FACTOR = 2  # healthy links of one type differ by less
-_LEAST_LINK_BYTES = 1_000_000  # less is mostly latency
 _LEAST_LINKS = 3  # for their median to be a healthy one
 _LEAST_SIZES = 3  # any two lie on a line
 _LEAST_SIZE_RANGE = 4  # a fit over sizes closer than this says nothing of latency
@@ -74,6 +73,7 @@ def diagnose_topology(run: RunTables, flows: SiteFlows, sized: SizedTransfers, r
             for kind in sorted({k.transport for k in links})
         ],
         links=[_rate(link.source, link.target, link.transport, [link]) for link in links],
+        compared_links=sum(map(len, _alike_links(links))),
         slow=sorted([*routes, *_slow_links(links)], key=lambda path: -path.cost_ns)[:MOST_SLOW],
     )
 
@@ -121,6 +121,7 @@ def _fitted(family: BandwidthFit, sizes: Samples, times: Samples) -> BandwidthFi
             SizeBin(bytes=own, count=count, transfer_ns=took, busbw_gb_s=bus(own / took))
             for own, count, took in zip(size.tolist(), counts.tolist(), time.tolist(), strict=True)
         ],
+        largest_bytes=int(sizes.value.max()),
         latency_ns=latency,
         peak_busbw_gb_s=bus(rate),
         half_rate_bytes=half,
@@ -153,20 +154,22 @@ def _rate(source: int | None, target: int | None, transport: str, links: Sequenc
     return LinkRate(source=source, target=target, transport=transport, bytes=size, busy_ns=busy, gb_s=ratio(size, busy))
 
 
-def _slow_links(links: Sequence[Link]) -> list[SlowPath]:
-    """Beside links of the same type that carried about as much, since small messages are slow on any link."""
+def _alike_links(links: Sequence[Link]) -> list[list[Link]]:
+    """Those of one type that carried about as much, since small messages are slow on any link."""
     alike = defaultdict(list)
     for link in links:
-        if link.bytes >= _LEAST_LINK_BYTES and link.busy_ns > 0:
+        if _rate(None, None, link.transport, [link]).tells_speed:
             alike[link.transport, round(np.log2(link.bytes) / 2)].append(link)
+    return [same for same in alike.values() if len(same) >= _LEAST_LINKS]
+
+
+def _slow_links(links: Sequence[Link]) -> list[SlowPath]:
     paths = []
-    for same in alike.values():
+    for same in _alike_links(links):
         usual = median(link.bytes / link.busy_ns for link in same)
-        for link in same if len(same) >= _LEAST_LINKS else ():
+        for link in same:
             if (factor := usual * link.busy_ns / link.bytes) >= _SLOW_LINK_FACTOR:
-                name, cost = (
-                    f"{link.transport} link {link.source} to {link.target}",
-                    round(link.busy_ns - link.bytes / usual),
-                )
-                paths.append(SlowPath(name=name, ranks=[link.source, link.target], factor=factor, cost_ns=cost))
+                name, cost = f"{link.transport} link {link.source} to {link.target}", link.busy_ns - link.bytes / usual
+                ranks = [link.source, link.target]
+                paths.append(SlowPath(name=name, ranks=ranks, factor=factor, cost_ns=round(cost)))
     return paths

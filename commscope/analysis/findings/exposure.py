@@ -1,12 +1,13 @@
 """Where communication is exposed and why, apart from what the culprits account for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from commscope.analysis.diagnoses.stage_loads import stage_loads
 from commscope.analysis.diagnoses.topology import shares
 from commscope.analysis.findings import next_steps
 from commscope.analysis.findings.claim import Because, Claim
 from commscope.analysis.findings.serving import batch_wait_ns, kv_transfer_ns
-from commscope.analysis.findings.stakes import WORTH_FLAGGING, WORTH_SAYING, Stakes
+from commscope.analysis.findings.stakes import SLIVER, WORTH_FLAGGING, WORTH_SAYING, Stakes
 from commscope.analysis.whatif.scenarios import HIDE_COMM
 from commscope.model.codes import FindingCode, NoteCode
 from commscope.model.notes import find_note
@@ -15,13 +16,16 @@ from commscope.result.phrases import (
     CLEARLY_MORE,
     NOTHING_TO_CHANGE,
     REASON_PHRASES,
+    per,
     saving_phrase,
     short_source,
+    stage_ranks,
     with_share,
 )
+from commscope.result.schema import StageLoad
 from commscope.result.serving_phrases import latency_remark
 from commscope.result.site_families import Family, site_families, within_family
-from commscope.result.units import duration, percent
+from commscope.result.units import duration, percent, plural
 
 _SAVES_LITTLE = 0.5  # of the exposed time; if hiding it saves less, the reader must be told why
 _NEARLY_ALL = 0.98  # the rest would not show in three digits of a share
@@ -40,14 +44,7 @@ def exposure_claims(stakes: Stakes) -> Iterator[Claim]:
     bubbles = min(piped, all_waits - min(max(explained - slow_transfers, 0), all_waits))
     bubbles *= stakes.matters(bubbles, WORTH_SAYING)
     if bubbles:
-        yield Claim(
-            FindingCode.PIPELINE_BUBBLE,
-            stakes,
-            f"pipeline stages wait for each other for {with_share(step, bubbles)}",
-            bubbles,
-            [stakes.shown("waiting in sends and receives between stages", piped)],
-            "Use more micro-batches or an interleaved schedule, and balance the stages.",
-        )
+        yield _bubbles(stakes, bubbles, piped)
     waits = all_waits if explained > slow_transfers + len(stakes.costs.culprits) else bubbles
     if find_note(document.notes, NoteCode.CULPRIT_INFERRED):  # so the others' waits are not all counted
         waits = max(waits, explained - explained // len(document.ranks) - slow_transfers)
@@ -58,6 +55,37 @@ def exposure_claims(stakes: Stakes) -> Iterator[Claim]:
             filter(None, (apart, "what the culprits cost" * bool(slow_transfers), "KV copies" * bool(kv)))
         )
         yield _exposed(stakes, cost, apart, bool(waits), slow_transfers)
+
+
+def _bubbles(stakes: Stakes, cost: int, piped_ns: int) -> Claim:
+    run = stakes.costs.scenarios.run
+    stages = stage_loads(run, stakes.costs.stages, stakes.basis)
+    return Claim(
+        FindingCode.PIPELINE_BUBBLE,
+        stakes,
+        f"pipeline stages wait for each other for {with_share(stakes.step, cost)}",
+        cost,
+        [stakes.shown("waiting in sends and receives between stages", piped_ns)],
+        "Use more micro-batches or an interleaved schedule, and balance the stages.",
+        remarks=[_heaviest(stages, cost, per(stakes.step), run.lacks_ranks)],
+    )
+
+
+def _heaviest(stages: Sequence[StageLoad], cost: int, each: str, lacks_ranks: bool) -> str:
+    """Only where its extra work is large enough to be behind much of the waiting."""
+    if not (heavy := sorted((stage for stage in stages if stage.is_heaviest), key=lambda stage: -stage.compute_ns)):
+        return ""
+    lightest, others = min(stages, key=lambda stage: stage.compute_ns), len(heavy) - 1
+    if heavy[0].compute_ns - lightest.compute_ns < SLIVER * cost:
+        return ""
+    timed, size = heavy[0].timed + lightest.timed, heavy[0].size + lightest.size
+    return (
+        f"The heaviest {'recorded ' * lacks_ranks}stage ({stage_ranks(heavy[0])}) computes for "
+        f"{duration(heavy[0].compute_ns)}{each}, and the lightest ({stage_ranks(lightest)}) for "
+        f"{duration(lightest.compute_ns)}"
+        + (f", by the {timed} of their {size} ranks whose compute is known." if timed < size else ".")
+        + f" {plural(others, 'other stage')} {'are' if others > 1 else 'is'} about as heavy." * bool(others)
+    )
 
 
 def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool, slow_ns: int) -> Claim:

@@ -46,6 +46,7 @@ class Costs:
     loads: Loads
     batch_waits: BatchWaits
     reference: Comparison | None
+    stages: Sequence[int] | None  # of a pipeline, by rank
 
     def by_step(self, delays: Delays) -> Array:
         return sum_by(delays.step_index, delays.cost_ns, self.scenarios.run.step_count + 1)

@@ -10,13 +10,14 @@ from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.columns import Columns, lean
 from commscope.columnar.groupby import Array, sum_by
+from commscope.columnar.intervals import Axis
 
 
 @dataclass(frozen=True)
 class StepWaits(Columns):
     row: Array  # of the whole run's rank steps
     matched: Array  # how many of its communication events
-    wait_ns: Array
+    wait_ns: Array  # in at least one call
     exposed_wait_ns: Array
     exposed_transfer_ns: Array
     start_skew_ns: Array
@@ -28,12 +29,15 @@ class StepWaits(Columns):
         tables, waits = job.run.tables, job.waits
         wait, synchronises = waits.wait_ns, job.collectives.synchronises[waits.collective]
         transfer = tables.places.exposed_ns * waits.matched - waits.exposed_wait_ns
-        columns = (waits.matched, wait, waits.exposed_wait_ns, transfer, job.start_skew_ns)
-        sums = (
+        matched, exposed_wait, exposed_transfer, skew, calls = (
             sum_by(tables.places.rank_step, column, len(tables.rank_steps))
-            for column in (*columns, synchronises, wait * synchronises)
+            for column in (waits.matched, waits.exposed_wait_ns, transfer, job.start_skew_ns, synchronises)
         )
-        return StepWaits(job.run.steps.row, *sums)
+        waited = _waited_ns(job.run, wait)
+        in_collectives = waited if synchronises[wait > 0].all() else _waited_ns(job.run, wait * synchronises)
+        return StepWaits(
+            job.run.steps.row, matched, waited, exposed_wait, exposed_transfer, skew, calls, in_collectives
+        )
 
     @staticmethod
     def unknown(run: RunTables) -> StepWaits:
@@ -43,3 +47,12 @@ class StepWaits(Columns):
         """Added up to one row for each of the run's rank steps."""
         _, *columns = vars(self).values()
         return StepWaits(run.steps.row, *(lean(sum_by(self.row, column, len(run.steps.row))) for column in columns))
+
+
+def _waited_ns(run: RunTables, wait_ns: Array) -> Array:
+    """By rank step, from the wait at the start of each communication event. Waits that overlap count once."""
+    rows = np.flatnonzero(wait_ns)
+    rank_step, starts = run.tables.places.rank_step[rows], run.tables.comms.start_ns[rows]
+    ends = starts + wait_ns[rows]
+    axis = Axis.of(rank_step, starts, ends, len(run.tables.rank_steps))
+    return axis.cover(rank_step, starts, ends).within(axis.begins, axis.ends)

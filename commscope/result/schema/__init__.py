@@ -26,6 +26,7 @@ from commscope.result.schema.diagnoses import (
     Share,
     SizeBin,
     SlowPath,
+    StageLoad,
     Topology,
 )
 from commscope.result.schema.document import (
@@ -38,7 +39,7 @@ from commscope.result.schema.document import (
     RunInfo,
     Unprofiled,
 )
-from commscope.result.schema.logs import EnqueueSkew, Hang, HangStack, HangWait, LateRank
+from commscope.result.schema.logs import EnqueueSkew, Hang, HangPlace, HangStack, HangWait, LateRank
 from commscope.result.schema.phases import OutsideSteps, Phase
 from commscope.result.schema.record import Distribution, Record
 from commscope.result.schema.serving import BatchSize, HandOver, KvTraffic, PassCalls, Prefill, Serving, ServingPhase
@@ -69,6 +70,7 @@ __all__ = [
     "GroupOp",
     "HandOver",
     "Hang",
+    "HangPlace",
     "HangStack",
     "HangWait",
     "Hop",
@@ -97,6 +99,7 @@ __all__ = [
     "Site",
     "SizeBin",
     "SlowPath",
+    "StageLoad",
     "Step",
     "StepTraffic",
     "Stragglers",

@@ -4,6 +4,8 @@ from typing import Literal
 
 from commscope.result.schema.record import Record
 
+LEAST_LINK_BYTES = 1_000_000  # less is mostly latency
+
 
 class Copies(Record, frozen=True, kw_only=True):
     rank: int
@@ -51,7 +53,19 @@ class Share(Record, frozen=True, kw_only=True):
     busbw_gb_s: float | None = None
 
 
+class StageLoad(Record, frozen=True, kw_only=True):
+    """The recorded ranks of one pipeline stage."""
+
+    ranks: list[int]  # the first few
+    size: int
+    timed: int  # how many have a known compute
+    compute_ns: int  # with fused kernels, as their mean, in the mean step of the first phase
+    is_heaviest: bool = False  # or as heavy as that, and clearly heavier than the lightest
+
+
 class SizeBin(Record, frozen=True, kw_only=True):
+    """Sizes within one power of two. Its bytes and its time are medians."""
+
     bytes: int
     count: int
     transfer_ns: int
@@ -66,6 +80,7 @@ class BandwidthFit(Record, frozen=True, kw_only=True):
     algorithm: str | None
     reach: str | None
     bins: list[SizeBin]
+    largest_bytes: int | None = None
     latency_ns: int | None = None
     peak_busbw_gb_s: float | None = None
     half_rate_bytes: int | None = None  # smaller messages spend most of their time on latency
@@ -81,6 +96,10 @@ class LinkRate(Record, frozen=True, kw_only=True):
     bytes: int
     busy_ns: int
     gb_s: float | None
+
+    @property
+    def tells_speed(self) -> bool:
+        return self.bytes >= LEAST_LINK_BYTES and self.busy_ns > 0
 
 
 class SlowPath(Record, frozen=True, kw_only=True):
@@ -111,10 +130,12 @@ class ReferenceGap(Record, frozen=True, kw_only=True):
 
 class Topology(Record, frozen=True, kw_only=True):
     axes: list[Share] = []
+    stages: list[StageLoad] = []  # in the order of their ranks
     reach: list[Share] = []
     fits: list[BandwidthFit] = []
     transports: list[LinkRate] = []
     links: list[LinkRate] = []
+    compared_links: int | None = None  # how many had enough others of their type and load to be judged
     slow: list[SlowPath] = []
     references: list[ReferenceCurve] = []
     reference_gaps: list[ReferenceGap] = []

@@ -33,6 +33,14 @@ class HangStack(Record, frozen=True, kw_only=True):
     frames: list[str] = []  # outermost first
 
 
+class HangPlace(Record, frozen=True, kw_only=True):
+    """Where to find a suspect."""
+
+    rank: int
+    device: int | None = None  # as its host numbers them
+    log_file: str | None = None
+
+
 class Hang(Record, frozen=True, kw_only=True):
     suspects: list[int]
     message: str
@@ -47,3 +55,5 @@ class Hang(Record, frozen=True, kw_only=True):
     function: str | None = None  # that the first suspect was in
     stacks: list[HangStack] = []  # the suspects' first
     next_step: str = ""
+    timed_out_at: str | None = None  # the first timeout, as the log gives it: with no zone
+    places: list[HangPlace] = []  # of the first few suspects, where a log tells

@@ -4,8 +4,23 @@
 const TREE_ROW = 27; // pixels
 const MOST_TREE_ROWS = 11; // below the zoomed box; a click on the last goes deeper
 const LEAST_BOX = 0.002; // of the width
+const LEAST_NUMBERED = 5; // boxes; the numbers of fewer would not read as a series
 const treeSpecs = pageData("trees");
 const treeNodes = new Map();
+
+// Boxes whose names differ only in a number, as layers do, show just that number where there is no room for more.
+function numberAlike(nodes) {
+  const alike = new Map();
+  for (const node of nodes) {
+    const pattern = node.name.replace(/\d+/g, "#");
+    alike.set(pattern, [...(alike.get(pattern) ?? []), node]);
+  }
+  for (const own of [...alike.values()].filter((own) => own.length >= LEAST_NUMBERED)) {
+    const numbers = own.map((node) => node.name.match(/\d+/g) ?? []);
+    const place = numbers[0].findIndex((number, at) => numbers.some((other) => other[at] !== number));
+    own.forEach((node, at) => (node.number = numbers[at][place]));
+  }
+}
 
 class Tree {
   constructor(figure) {
@@ -15,9 +30,11 @@ class Tree {
       Object.assign(node, { parent, tree: this, children: node.children ?? [] });
       for (const id of node.ids ?? []) treeNodes.set(id, node);
       for (const child of node.children) adopt(child, node);
+      numberAlike(node.children);
     };
     adopt(root, null);
-    this.select(...[first, top].map((path) => path.reduce((node, at) => node.children[at], root)));
+    this.reset = () => this.select(...[first, top].map((path) => path.reduce((node, at) => node.children[at], root)));
+    this.reset();
   }
 
   // `top` is the box that gets the whole width.
@@ -53,6 +70,7 @@ class Tree {
   box(node, isSelected, style) {
     const text = [element("span", {}, shortName(node.name)), element("b", {}, duration(node.ns))];
     const box = element("button", { className: node.colour, style, ariaCurrent: isSelected }, ...text);
+    if (node.number) box.prepend(element("small", { ariaHidden: true }, node.number));
     const parts = (node.parts ?? []).map(([colour, share]) => element("i", { className: colour, style: `flex:${share}` }));
     if (parts.length > 1) box.append(element("u", {}, ...parts));
     box.onclick = () => this.select(node, node.children.length ? node : (node.parent ?? node));
@@ -71,10 +89,11 @@ class Tree {
   }
 }
 
-for (const figure of document.querySelectorAll(".tree")) new Tree(figure);
+const trees = new Map([...document.querySelectorAll(".tree")].map((figure) => [figure, new Tree(figure)]));
 
 routes.push((id) => {
   const node = treeNodes.get(id);
+  for (const figure of document.getElementById(id)?.querySelectorAll(":scope[role=tabpanel] .tree") ?? []) trees.get(figure).reset();
   if (!node) return false;
   reveal(node.tree.figure);
   node.tree.select(node, node.parent ?? node);

@@ -37,6 +37,11 @@ def link_to(spot: Spot) -> str:
     return f"at.{spot.view}.{spot.lane}.{spot.kind}.{spot.start_ns}.{spot.end_ns}"
 
 
+def link_to_rank(views: Sequence[View], view: int, rank: int | None) -> str | None:
+    """To its whole step in that view, if it is drawn there."""
+    return next((f"rank.{view}.{at}" for at, lane in enumerate(views[view].lanes) if lane.rank == rank), None)
+
+
 def timeline(views: Sequence[View], shown: list[int]) -> Timeline:
     kinds = {BAR_KINDS[kind] for at in shown for kind in np.flatnonzero(np.bincount(views[at].bars.kind)).tolist()}
     names = _LEGEND | bucket_names(kinds & BUCKETS.keys())
@@ -145,6 +150,7 @@ def _view(document: Document, view: View, texts: _Texts) -> dict[str, Any]:
     return {
         "name": view_name(document, view),
         "title": view_title(document, view),
+        "is_close_up": view.role == "close_up",
         "caption": _caption(view, len(document.ranks)),
         "lanes": lanes,
         "calls": {name: column.tolist() for name, column in columns.items()},

@@ -1,17 +1,17 @@
 """The findings and the advice, each with links to its own evidence."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from commscope.model.codes import Concern, FindingCode
 from commscope.reports.html.components.parts import Claim, Findings, Link, Section, sentences
-from commscope.reports.html.components.timeline import link_to
-from commscope.reports.html.sections import idle, steps, stragglers
+from commscope.reports.html.components.timeline import link_to, link_to_rank
+from commscope.reports.html.sections import idle, steps
 from commscope.reports.html.sections.sites import SiteTree
 from commscope.result import units
 from commscope.result.phrases import per, step_share
 from commscope.result.schema import Advice, Culprit, Document, Finding
-from commscope.result.timelines import ExposedCollective, Spot, View
+from commscope.result.timelines import IdleNode, Timelines
 
 _MOST_FINDINGS = 12  # the costliest; nobody acts on more at once
 _MOST_LINKS = 3  # as many as fit beside a finding
@@ -29,6 +29,7 @@ _SECTIONS = {
     Concern.IDLE: ("idle", "time", "steps"),
 }
 _CONCERNS = {code.value: code.concern for code in FindingCode}
+_DIRECTIONS: dict[str, str] = {FindingCode.EXPOSED_H2D.value: "h2d", FindingCode.EXPOSED_D2H.value: "d2h"}
 _ADVICE_TITLE = "What to change"
 _BASES = {  # the sign before a saving, and what is said of one that has no caveat
     "replay": ("", "From replaying the trace with this change."),
@@ -42,45 +43,48 @@ class Evidence:
     """What the rest of the page holds."""
 
     document: Document
-    views: Sequence[View]
-    most_exposed: Sequence[ExposedCollective]
+    timelines: Timelines
     sites: SiteTree
     sections: Sequence[Section]
 
     def of_finding(self, finding: Finding) -> list[Link]:
         concern = _CONCERNS.get(finding.code)
-        links = self.of_sites(finding.sites) or self._own(finding)
         if finding.code in (FindingCode.KV_TRANSFER, FindingCode.UNEVEN_BATCHES):
             return [Link("Serving", "serving")] * bool(self.document.serving)
+        if concern == Concern.IDLE:
+            return self._of_idling(finding)
+        links = self.of_sites(finding.sites, finding.phase, apart_from_waiting=True) or self._own(finding)
         if concern == Concern.COPIES:
             serving = self.document.serving
             links += [Link("Prefills", "prefills")] * bool(serving and serving.prefills and "h2d" in finding.code)
-            links += self._longest("A copy in the timeline", (view.longest_copy for view in self.views))
-        elif concern == Concern.IDLE:
-            gaps = [n for view in self.views for n in view.idle if (n.kind == "queued") == (finding.code != "idle")]
-            most = max(gaps, key=lambda node: node.idle_ns, default=None)
-            links += self._section(concern)
-            links += self._longest("A gap in the timeline", (n.longest for n in gaps if most and n.kind == most.kind))
-        has_section = concern in (None, Concern.IDLE, Concern.STEPS, Concern.EXPOSURE) and links
+            links += self._of_copies(finding)
+        has_section = concern in (None, Concern.STEPS, Concern.EXPOSURE) and links
         return [*links, *([] if has_section else self._section(concern))][:_MOST_LINKS]
 
-    def of_sites(self, labels: Sequence[str]) -> list[Link]:
-        targets = {"The site" if len(labels) == 1 else "The sites": self.sites.node_of(labels)}
-        targets["A call in the timeline"] = self.sites.call_of(labels)
+    def of_sites(self, labels: Sequence[str], phase: str | None, apart_from_waiting: bool = False) -> list[Link]:
+        """The tree is of the leading phase. Calls are set apart from their waiting only where a culprit causes it."""
+        name, timelines = self.document.phase_named(phase).phase, self.timelines
+        spots = (apart_from_waiting and timelines.transfers.get(name)) or timelines.sites.get(name, {})
+        node = self.sites.node_of(labels) if name == self.document.lead.phase else None
+        targets = {"The site" if len(labels) == 1 else "The sites": node}
+        calls = round(sum(site.count for site in self.document.phase_named(phase).sites if site.label in labels))
+        text = f"One of {calls:,} calls in the timeline" if calls > 1 else "A call in the timeline"
+        targets[text] = next((link_to(spot) for label, spot in spots.items() if label in labels), None)
         return [Link(text, target) for text, target in targets.items() if target]
 
     def _own(self, finding: Finding) -> list[Link]:
-        document, culprits = self.document, self.document.stragglers.culprits
-        if finding.code == FindingCode.STRAGGLER and culprits:
-            return self._of_culprit(next((c for c in culprits if c.cost_ns == finding.cost_ns), culprits[0]))
+        document = self.document
+        if finding.code in (FindingCode.STRAGGLER, FindingCode.EXPERT_IMBALANCE):
+            named = (own for own in document.stragglers.culprits if _is_about(finding, own))
+            return next(map(self._of_culprit, named), [])
         if finding.code == FindingCode.HANG:
-            return [Link("The most exposed call", link_to(call.spot)) for call in self.most_exposed[:1]]
+            return [Link("The most exposed call", link_to(call.spot)) for call in self.timelines.most_exposed[:1]]
         if finding.code == FindingCode.PIPELINE_BUBBLE:
-            waits = sorted(
-                (s for s in document.phase_named(finding.phase).sites if s.role == "pp"),
-                key=lambda site: -(site.exposed_wait_ns or 0),
-            )
-            return self.of_sites([site.label for site in waits[:1]])
+            step = document.phase_named(finding.phase)
+            waits = sorted((s for s in step.sites if s.role == "pp"), key=lambda site: -(site.exposed_wait_ns or 0))
+            has_stages = document.topology and document.topology.stages and step.phase == document.lead.phase
+            links = self.of_sites([site.label for site in waits[:1]], finding.phase)
+            return links + [Link("The stages", "stages")] * bool(has_stages)
         if finding.code == FindingCode.SLOW_STEP:
             panels = steps.panel_ids(document)
             slow = [p for p in document.postmortems if p.slow and not p.culprit and p.step_index in panels]
@@ -88,23 +92,61 @@ class Evidence:
         return []
 
     def _of_culprit(self, culprit: Culprit) -> list[Link]:
-        view = steps.view_of_culprit(self.document, self.views, culprit)
-        if view is None:
+        document, views = self.document, self.timelines.views
+        if (view := steps.view_of_culprit(document, views, culprit)) is None:
             return []
-        name = stragglers.culprit_name(culprit).capitalize() if culprit.rank is not None else "The step"
-        spot = next(filter(None, (steps.evidence_link(self.views[view], culprit, e) for e in culprit.evidence)), None)
-        links = [Link(f"{name} in the timeline", spot or steps.panel_of(self.document, self.views, view))]
-        if culprit.cause == "host" and view in idle.views_with_trees(self.document, self.views):
-            links.append(Link("What its host was doing", idle.tree_id(view)))
+        if culprit.rank is None:
+            return [Link("The step in the timeline", steps.panel_of(document, views, view))]
+        spots = (steps.evidence_link(views[view], culprit, item) for item in culprit.evidence)
+        target = next(filter(None, spots), None) or link_to_rank(views, view, culprit.rank)
+        links = [Link(f"Rank {culprit.rank} in the timeline", target)] if target else []
+        if culprit.rank in idle.culprit_trees(document, views):
+            links.append(Link("What its host was doing", idle.tree_id(view, culprit.rank)))
         return links
 
-    def _longest(self, text: str, spots: Iterable[Spot | None]) -> list[Link]:
-        spot = max(filter(None, spots), key=lambda spot: spot.end_ns - spot.start_ns, default=None)
-        return [Link(text, link_to(spot))] if spot else []
+    def _of_copies(self, finding: Finding) -> list[Link]:
+        views, direction = self.timelines.views, _DIRECTIONS.get(finding.code)
+        rank = finding.evidence[0].rank if finding.evidence else None
+        small = {row.direction for row in self.document.copies if row.rank == rank and row.limit == "small_copies"}
+        spots = [
+            spot
+            for view in steps.views_of_phase(self.document, views, finding.phase)
+            for (own, way), spot in views[view].copies.items()
+            if rank in (None, own) and (way == direction if direction else {way} == small)
+        ]
+        return [Link("A copy in the timeline", link_to(spot)) for spot in spots[:1]]
+
+    def _of_idling(self, finding: Finding) -> list[Link]:
+        """In a usual step of its phase: the tree, and a gap under the span that it names, if it names one."""
+        document, views, links = self.document, self.timelines.views, self._section(Concern.IDLE)
+        is_queued, names = finding.code == FindingCode.QUEUED_WORK, [item.name for item in finding.evidence[:1]]
+        for view in steps.views_of_phase(document, views, finding.phase):
+            if roots := [node for node in views[view].idle if (node.kind == "queued") == is_queued]:
+                named = [node for node in _walk(roots) if node.name in names]
+                gap = max(named or roots, key=lambda node: node.idle_ns).example
+                if links and view in idle.views_with_trees(document, views):
+                    links = [Link(links[0].text, idle.tree_id(view))]
+                return [*links, Link("A gap in the timeline", link_to(gap))]
+        return links
 
     def _section(self, concern: Concern | None) -> list[Link]:
         titles = {section.id: section.title for section in self.sections}
         return [Link(titles[id], id) for id in (_SECTIONS.get(concern, ()) if concern else ()) if id in titles][:1]
+
+
+def _is_about(finding: Finding, culprit: Culprit) -> bool:
+    """A finding of uneven work has no one rank's evidence, though there may be culprits."""
+    if not finding.evidence:  # it stands in for one that was too small to list
+        return finding.code == FindingCode.STRAGGLER
+    first = finding.evidence[0]
+    is_route = culprit.cost_ns == first.ns or any(item.name == first.name for item in culprit.evidence)
+    return first.rank == culprit.rank and (culprit.rank is not None or is_route)
+
+
+def _walk(nodes: Sequence[IdleNode]) -> Iterator[IdleNode]:
+    for node in nodes:
+        yield node
+        yield from _walk(node.children)
 
 
 def finding_list(evidence: Evidence) -> Findings | None:
@@ -140,9 +182,11 @@ def advice_list(evidence: Evidence) -> Findings | None:
         doubt = sentences("It is unknown.", advice.caveat) if saving is None else advice.caveat or basis
         remarks = {"Why": advice.evidence, "Price": advice.price, "Saving": doubt}
         # What it answers may be too small to be listed, and still have evidence.
-        unlisted = Finding(code=advice.finding or "", message="", cost_ns=None)
-        answered = next((finding for finding in document.findings if finding.code == advice.finding), unlisted)
-        links = evidence.of_sites(advice.sites) or evidence.of_finding(answered)
+        unlisted = Finding(code=advice.finding or "", message="", cost_ns=None, phase=advice.phase)
+        answered = next(
+            (own for own in document.findings if (own.code, own.phase) == (advice.finding, advice.phase)), unlisted
+        )
+        links = evidence.of_sites(advice.sites, advice.phase) or evidence.of_finding(answered)
         unit = "" if saving is None else f"saved{per(document.phase_named(advice.phase))}"
         lines = [f"{label}: {text}" for label, text in remarks.items() if text]
         return Claim(cost, unit, advice.change or advice.message, lines, links)

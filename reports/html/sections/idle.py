@@ -21,6 +21,7 @@ from commscope.reports.html.components.parts import (
     sentences,
 )
 from commscope.reports.html.components.timeline import link_to, view_name, view_title
+from commscope.reports.html.sections.steps import view_of_culprit
 from commscope.result import units
 from commscope.result.phrases import per, with_share
 from commscope.result.schema import Document, Phase, WhyIdle
@@ -39,8 +40,8 @@ _REASONS = {
 }
 
 
-def _waiting(view: View) -> IdleNode | None:
-    return next((node for node in view.idle if node.kind == "host" and node.children), None)
+def _waiting(nodes: Sequence[IdleNode]) -> IdleNode | None:
+    return next((node for node in nodes if node.kind == "host" and node.children), None)
 
 
 def views_with_trees(document: Document, views: Sequence[View]) -> list[int]:
@@ -48,23 +49,37 @@ def views_with_trees(document: Document, views: Sequence[View]) -> list[int]:
     usual = sum(not step.slow for step in document.steps)
     stands_for = {}
     for at, view in enumerate(views):
-        if view.step_index is not None and (node := _waiting(view)):
+        if view.step_index is not None and (node := _waiting(view.idle)):
             step, ranks = document.steps[view.step_index], sum(lane.has_exposure for lane in view.lanes)
             if node.idle_ns * ranks * node.rank_share >= _WORTH_A_TREE * (step.duration_ns or 0):
                 stands_for[at] = node.idle_ns * (usual if view.role == "typical" else 1)
     return sorted(stands_for, key=lambda at: -stands_for[at])[:_MOST_TREES]
 
 
-def tree_id(view: int) -> str:
-    return f"idle-{view}"
+def culprit_trees(document: Document, views: Sequence[View]) -> dict[int, int]:
+    """By the rank of a culprit whose host is late: the view in which its own tree is shown."""
+    return {
+        culprit.rank: view
+        for culprit in document.stragglers.culprits
+        if culprit.rank is not None and (view := view_of_culprit(document, views, culprit)) is not None
+        if _waiting(views[view].own_idle.get(culprit.rank, ()))
+    }
+
+
+def tree_id(view: int, rank: int | None = None) -> str:
+    return f"idle-{view}" + ("" if rank is None else f"-rank-{rank}")
 
 
 def idle_section(document: Document, views: Sequence[View]) -> Section | None:
     why, shown = document.lead.why_idle, views_with_trees(document, views)
     has_finding = any(finding.code in (FindingCode.IDLE, FindingCode.QUEUED_WORK) for finding in document.findings)
-    if why is None or not (shown or (has_finding and why.spans)):
-        return None
     panels = [Panel(tree_id(at), view_title(document, views[at]), [_tree(document, views[at])]) for at in shown]
+    panels += [
+        Panel(tree_id(at, rank), f"Rank {rank} in {view_name(document, views[at])}", [_tree(document, views[at], rank)])
+        for rank, at in culprit_trees(document, views).items()
+    ]
+    if why is None or not (panels or (has_finding and why.spans)):
+        return None
     return section(
         "idle",
         "What the host did while the device idled",
@@ -97,8 +112,11 @@ def _paths(node: dict[str, Any], path: list[int]) -> Iterator[tuple[list[int], d
         yield from _paths(child, [*path, at])
 
 
-def _tree(document: Document, view: View) -> Tree:
-    ranks, total = sum(lane.has_exposure for lane in view.lanes), sum(node.idle_ns for node in view.idle) or 1
+def _tree(document: Document, view: View, rank: int | None = None) -> Tree:
+    """Of one rank, or of the mean of those drawn."""
+    nodes = view.idle if rank is None else view.own_idle[rank]
+    ranks = sum(lane.has_exposure for lane in view.lanes) if rank is None else 1
+    total = sum(node.idle_ns for node in nodes) or 1
     kinds: set[str] = set()
 
     def packed(node: IdleNode) -> dict[str, Any]:
@@ -119,15 +137,19 @@ def _tree(document: Document, view: View) -> Tree:
             "ns": node.idle_ns,
             "colour": colour,
             "facts": [(term, clean(text, LONGEST_NAME)) for term, text in facts.items() if text],
-            "link": link_to(node.longest),
+            "link": link_to(node.example),
             "children": [packed(child) for child in node.children],
         }
 
-    reasons = [packed(node) for node in view.idle]
-    root = {"name": f"Idle in {view_name(document, view)}", "ns": total, "colour": "unknown", "children": reasons}
+    reasons = [packed(node) for node in nodes]
+    subject = "Idle" if rank is None else f"Rank {rank} idle"
+    root = {"name": f"{subject} in {view_name(document, view)}", "ns": total, "colour": "unknown", "children": reasons}
     root["facts"] = [("Idle", units.duration(total))]
     # The box that is described first: the costliest of those that the findings name, or else of all.
     named = {clean(span.name, LONGEST_NAME) for span in why.causes} if (why := document.lead.why_idle) else set()
+    if rank is not None:
+        own = (culprit.evidence[:1] for culprit in document.stragglers.culprits if culprit.rank == rank)
+        named = {clean(item.name, LONGEST_NAME) for items in own for item in items}
     first, _ = max(_paths(reasons[0], [0]), key=lambda item: (item[1]["name"] in named, item[1]["ns"]))
     top = [0] if reasons[0]["ns"] > total / 2 else []
     caption = sentences(
@@ -136,7 +158,7 @@ def _tree(document: Document, view: View) -> Tree:
         "Library frames and slivers are left out. Click a box to zoom to it.",
     )
     legend = [Swatch(kind, name) for kind, name in SPAN_KINDS.items() if kind in kinds]
-    return Tree("", {"root": root, "first": first, "top": top, "example": "A long gap under it."}, caption, legend)
+    return Tree("", {"root": root, "first": first, "top": top, "example": "A typical gap under it."}, caption, legend)
 
 
 def _span_table(why: WhyIdle, step: Phase, folded: bool) -> Table | None:

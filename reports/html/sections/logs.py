@@ -1,24 +1,29 @@
 """What logs tell: a hang, and how far apart the hosts enqueued their collectives."""
 
 from commscope.model.codes import Concern
-from commscope.reports.hang_text import alike_waits, stack_lines, stack_title
+from commscope.reports.hang_text import alike_waits, stack_lines, stack_title, whereabouts
 from commscope.reports.html.components import caveats, tables
 from commscope.reports.html.components.parts import Figure, Figures, Items, Section, Table, Text, first_lines, section
 from commscope.result import units
+from commscope.result.phrases import sentence
 from commscope.result.schema import Document, Hang
 
 _RUNS_IN_FIGURE, _RUNS_IN_CELL = 3, 8  # of consecutive ranks: as many as fit one line there
 _MOST_LINES = 30  # of evidence: a screenful
 
 
-def hang_figures(hang: Hang) -> list[Figure]:
+def hang_figures(document: Document, hang: Hang) -> list[Figure]:
     numbers = (("group", hang.group), ("sequence number", hang.seq), ("step", hang.step))
     suspects = _ranks(hang.suspects) if hang.suspects else units.UNKNOWN
-    where = f"In {hang.function}." if hang.function else "Where to look first."
+    places = [whereabouts(document, hang), hang.function and f"in {hang.function}"]
+    where = " ".join(map(sentence, filter(None, places))) or "Where to look first."
     figures = [
         Figure("Suspects", suspects, where if hang.suspects else "The evidence names nobody."),
         Figure("Stuck in", hang.op or units.UNKNOWN, ", ".join(f"{name} {n}" for name, n in numbers if n is not None)),
     ]
+    if hang.timed_out_at:
+        day, _, time = hang.timed_out_at.partition(" ")
+        figures.append(Figure("First timeout", time, f"On {day}, by the log's clock."))
     if hang.behind and hang.behind != hang.suspects:
         figures.append(Figure("Behind", _ranks(hang.behind), "Had not enqueued what others had."))
     if hang.mismatched:
@@ -37,7 +42,7 @@ def hang_section(document: Document, with_figures: bool) -> Section | None:
         "hang",
         "Hang",
         Text(hang.message, "lead") if hang.message not in document.verdict else None,
-        Figures(hang_figures(hang)) if with_figures else None,
+        Figures(hang_figures(document, hang)) if with_figures else None,
         _wait_table(hang),
         caveats.partial_counts(document),
         Items("Evidence", first_lines(hang.evidence, _MOST_LINES), "log") if hang.evidence else None,

@@ -5,19 +5,23 @@ import math
 from commscope.model.codes import Concern
 from commscope.reports.html.components import caveats, charts, tables
 from commscope.reports.html.components.palette import ramp
-from commscope.reports.html.components.parts import Chart, Section, Swatch, Table, pair, section
+from commscope.reports.html.components.parts import Chart, Section, Swatch, Table, Text, pair, section
 from commscope.result import units
+from commscope.result.phrases import per, stage_ranks
 from commscope.result.schema import Document, LinkRate, Share, Topology
+from commscope.result.schema.diagnoses import LEAST_LINK_BYTES
 
 _MOST_TICKS = 16  # as many ranks as fit along the matrix
 _LONGEST_TRANSPORT = 20  # characters; real ones are a word
 _MOST_MATRIX_RANKS = 64  # with more, a cell is too small to point at
+_TOO_LITTLE = f"Under {units.size(LEAST_LINK_BYTES)}, a link's time is mostly latency, so its bandwidth is unknown."
 
 
 def link_section(document: Document) -> Section | None:
     topology = document.topology or Topology()
     pipelined = any(share.name == "pp" for share in topology.axes)
-    transport, rate = tables.words("Type", "transport"), tables.rate("Bandwidth", "gb_s", "plain")
+    transport = tables.words("Type", "transport")
+    rate = tables.rate("Bandwidth", lambda link: link.gb_s if link.tells_speed else None, "plain")
     volume = (tables.size("Bytes", "bytes"), tables.time("Busy", "busy_ns"))
     return section(
         "links",
@@ -39,6 +43,16 @@ def link_section(document: Document) -> Section | None:
             ),
             _share_table("Within and between hosts", "Reach", topology.reach if len(topology.reach) > 1 else []),
         ),
+        tables.table(
+            "Pipeline stages",
+            topology.stages,
+            tables.words("Stage", stage_ranks),
+            tables.time(f"Compute{per(document.lead)}", "compute_ns", "compute"),
+            tables.words("Load", lambda stage: "heaviest" * stage.is_heaviest),
+            caption="Means over each stage's ranks whose compute is known.",
+            id="stages",
+        ),
+        _no_slow_link(topology),
         pair(tables.table("By link type", topology.transports, transport, *volume, rate), _matrix(topology.links)),
         tables.table(
             "Links as a table",
@@ -48,10 +62,23 @@ def link_section(document: Document) -> Section | None:
             transport,
             *volume,
             rate,
-            by=lambda link: None if link.gb_s is None else -link.gb_s,
+            by=lambda link: -link.gb_s if link.tells_speed else None,
+            caption=f"Slowest first. {_TOO_LITTLE}" * (not all(link.tells_speed for link in topology.links)),
             kept="the slowest",
             folded=True,
         ),
+    )
+
+
+def _no_slow_link(topology: Topology) -> Text | None:
+    if topology.slow or not topology.links or topology.compared_links is None:
+        return None
+    if not topology.compared_links:
+        return Text("Whether a link is slow is unknown: too few of one type carried enough data to be compared.")
+    rest = len(topology.links) - topology.compared_links
+    return Text(
+        f"No link is slow for its type and load, of the {topology.compared_links:,} that could be compared."
+        + f" The other {rest:,} carried too little, or have too few like them." * bool(rest)
     )
 
 
@@ -73,7 +100,7 @@ def _share_table(title: str, heading: str, shares: list[Share], caption: str = "
 
 def _matrix(links: list[LinkRate]) -> Chart | None:
     """Each pair of ranks by its busiest link. Copies within a device are far faster, and would flatten the scale."""
-    between = [link for link in links if link.gb_s and link.source != link.target]
+    between = [link for link in links if link.tells_speed and link.source != link.target]
     busiest = {(link.source, link.target): link for link in sorted(between, key=lambda link: link.bytes)}
     ranks = sorted({rank for ends in busiest for rank in ends if rank is not None})
     if len(busiest) < 2 or len(ranks) > _MOST_MATRIX_RANKS:

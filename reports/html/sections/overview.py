@@ -40,7 +40,7 @@ def has_device_times(document: Document) -> bool:
 def headline(document: Document) -> Figures:
     """Logs alone would leave all four unknown, so they lead with what they do tell."""
     if not has_device_times(document):
-        hang = logs.hang_figures(document.hang) if document.hang else []
+        hang = logs.hang_figures(document, document.hang) if document.hang else []
         return Figures([figure for figure in (*hang, logs.skew_figure(document), _exposed(document)) if figure])
     larger = _larger_cost(document)
     first = [larger, _exposed(document)] if larger else [_exposed(document), _overlap(document)]
@@ -135,6 +135,8 @@ def _step_time(document: Document) -> Figure:
         longest_ns = max(own_figure(row, "duration_ns") or 0 for row in own)
         detail = f"Mean of {step.steps:,}, longest {units.duration(longest_ns)}." if step.steps > 1 else "The only one."
         detail = sentences(
-            f"Of {step.unit}." * (len(document.phases) > 1), detail, f"{units.plural(slow, 'slow step')}." * bool(slow)
+            f"Of {step.unit}." * bool(step.phase and document.phases[1:]),
+            detail,
+            f"{units.plural(slow, 'slow step')}." * bool(slow),
         )
     return Figure("Step time", units.duration(step.duration_ns), detail, notes)

@@ -98,9 +98,9 @@ class SiteTree:
         around = [node.id for node in self.root.walk() if wanted and wanted <= {site.label for site in node.sites}]
         return around[-1] if around else None
 
-    def call_of(self, labels: Iterable[str]) -> str | None:
-        """The link to a call of the first of these sites that has one in a timeline."""
-        return next((link_to(self.spots[label]) for label in labels if label in self.spots), None)
+    def call_of(self, label: str) -> str | None:
+        """The link to a typical call, if a timeline has one."""
+        return link_to(self.spots[label]) if label in self.spots else None
 
 
 def _own_words(family: Family) -> str:
@@ -172,7 +172,7 @@ def _packed(tree: SiteTree, node: _Node, step: Phase) -> dict[str, Any]:
         "colour": next(iter(reasons)),
         "parts": [] if node.children else [(reason, round(share, 2)) for reason, share in reasons.items()],
         "facts": [(term, clean(text, 2 * LONGEST_NAME)) for term, text in facts.items() if text],
-        "link": tree.call_of([sites[0].label]),
+        "link": tree.call_of(sites[0].label),
         "example": "A typical call of the most exposed site." if len(sites) > 1 else None,
         "children": [_packed(tree, child, step) for child in node.ordered()],
     }
@@ -183,7 +183,7 @@ def _site_table(tree: SiteTree, step: Phase, has_tree: bool) -> Table | None:
     return tables.table(
         "Sites as a table",
         sites,
-        tables.words("Site", "label", lambda site: tree.call_of([site.label])),
+        tables.words("Site", "label", lambda site: tree.call_of(site.label)),
         tables.time(f"Exposed{each}", "exposed_comm_ns", "exposed_comm"),
         tables.time("Of that, waiting", "exposed_wait_ns"),
         tables.words("Why", lambda site: site.reason and REASONS[site.reason].lower()),
@@ -193,6 +193,6 @@ def _site_table(tree: SiteTree, step: Phase, has_tree: bool) -> Table | None:
         tables.source(),
         by="exposed_comm_ns",
         kept="the most exposed",
-        caption="Click a site for one of its calls in the timeline." if tree.spots else "",
+        caption="Click a site for a typical call in the timeline." if tree.spots else "",
         folded=has_tree and len(sites) > _OPEN_ROWS,
     )

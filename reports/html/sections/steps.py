@@ -42,11 +42,24 @@ def view_of_step(views: Sequence[View], step_index: int) -> int | None:
 
 
 def view_of_culprit(document: Document, views: Sequence[View], culprit: Culprit) -> int | None:
-    """One of a step in which it held up the others: best, one whose postmortem names it."""
+    """One of a step that its evidence is of, or else that it names: best, one whose postmortem names it too."""
+    numbers = (culprit.evidence[0].step_numbers if culprit.evidence else []) or culprit.steps
     named = [p.step_index for p in document.postmortems if p.culprit and p.culprit.rank == culprit.rank]
-    own = [index for index, step in enumerate(document.steps) if step.step in culprit.steps]
-    drawn = {view.step_index for view in views if view.role != "close_up"}
-    return next((view_of_step(views, index) for index in (*named, *own) if index in drawn), None)
+    own = [index for index, step in enumerate(document.steps) if step.step in numbers]
+    found = (view_of_step(views, index) for index in sorted(own, key=lambda index: index not in named))
+    return next((view for view in found if view is not None), None)
+
+
+def views_of_phase(document: Document, views: Sequence[View], phase: str | None) -> list[int]:
+    """Those of its whole steps: first the typical ones, and last the slow ones."""
+    name = document.phase_named(phase).phase
+    order = {
+        at: (step.slow, view.role != "typical")
+        for at, view in enumerate(views)
+        if view.role != "close_up" and view.step_index is not None
+        if (step := document.steps[view.step_index]).phase == name
+    }
+    return sorted(order, key=order.__getitem__)
 
 
 def panel_of(document: Document, views: Sequence[View], view: int) -> str:

@@ -32,6 +32,7 @@ def operation_section(document: Document, most_exposed: list[ExposedCollective])
     if len(document.ops) > 1 and document.summary.exposed_comm_ns:
         means += " Where two run at once, Exposed counts the time for each"
         means += "." if document.summary.exposed_wait_ns is None else "; waiting and transfer count it once."
+    means += " Total time adds up the calls, even those that run at once."
     if document.summary.exposed_comm_ns and any(rank.exposed_comm_ns is None for rank in document.ranks):
         means += " Exposed times cover only the ranks where they are known, so they can exceed the total."
     return section(
@@ -124,7 +125,7 @@ def what_if_section(document: Document) -> Section | None:
 def _efficiency(document: Document) -> Figures | None:
     efficiency, figures = document.efficiency, []
     if efficiency.effective_fraction is not None and efficiency.lost_ns:
-        detail = f"{units.duration(efficiency.lost_ns)} lost to slow steps and stalls. Well tuned: over 92%."
+        detail = f"{units.duration(efficiency.lost_ns)} lost to slow steps and stalls."
         figures.append(Figure("Effective time", units.percent(efficiency.effective_fraction), detail))
     if efficiency.mfu is not None:
         detail = f"{units.percent(efficiency.mfu_comm_hidden)} with all communication hidden."

@@ -47,7 +47,7 @@ def _expert_figures(experts: Experts, step: Phase) -> Figures:
         imbalance = f"The hottest rank over its group's mean {_BASES[experts.imbalance_basis]}".strip() + "."
     figures = [
         Figure("All-to-all", took, f"of {step.unit or 'the time'}, hidden or not."),
-        Figure("Exposed all-to-all", exposed, "Untuned jobs often exceed 30%."),
+        Figure("Exposed all-to-all", exposed, f"of {step.unit or 'the time'}, with no compute beside it."),
         Figure("Load imbalance", tables.times(experts.imbalance), imbalance),
     ]
     if experts.hot_ranks:

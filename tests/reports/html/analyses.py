@@ -52,7 +52,8 @@ def postmortem(step, text):
 
 
 def culprit(rank, text):
-    evidence = [s.Evidence(kind="host_span", name=text, time_ns=30 * MS, reference_ns=MS, reference=text)]
+    reference = {"reference_ns": MS, "reference": text}
+    evidence = [s.Evidence(kind="host_span", name=text, time_ns=30 * MS, step_numbers=[102, 104], **reference)]
     return s.Culprit(rank=rank, cost_ns=30 * MS, cause="host", host=text, group=text, saving_ns=MS, evidence=evidence)
 
 
@@ -98,7 +99,7 @@ def view(index, step, stall_ms, text):
         "idle_ns": stall // 2,
         "rank": CULPRIT,
         "rank_share": 1,
-        "longest": t.Spot(index, 1, "idle", work, work + stall),
+        "example": t.Spot(index, 1, "idle", work, work + stall),
     }
     return t.View(
         role="explained" if index else "typical",
@@ -122,7 +123,7 @@ def timelines(slow, text):
     worst = t.ExposedCollective(
         rank=0, step=102, site=text, name=text, group=text, bytes=1, late_rank=CULPRIT, spot=spot, **times
     )
-    return t.Timelines(views, {text: spot}, [worst])
+    return t.Timelines(views, {None: {text: spot}}, most_exposed=[worst])
 
 
 def full_analysis(text="name", ranks=4, steps=6, slow=(2, 4), hung=False):

@@ -181,3 +181,11 @@ def test_charts_fit_the_paper_when_printed(show):
     )
     page.pdf(format="A4")
     assert max(page.evaluate("printed")) == 700  # of the 703 between A4's margins
+
+
+def test_no_fixed_column_covers_the_sentences_of_a_narrow_table(show):
+    table = block(show(render_report(full_analysis("a long description " * 4)), width=380), "Savings")
+    first = table.locator("tbody td").first
+    before = first.bounding_box()["x"]
+    table.locator(".scroll").evaluate("box => box.scrollLeft = box.scrollWidth")
+    assert first.bounding_box()["x"] < before

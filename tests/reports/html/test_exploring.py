@@ -27,14 +27,6 @@ def stalled(tmp_path_factory):
     return render_report(analysis_of(training(stall=30_000), tmp_path_factory.mktemp("stalled")))
 
 
-@pytest.fixture
-def expect(browser):
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=30_000)
-    return expect
-
-
 def finding(page, words):
     return page.locator(".findings").first.locator("li", has_text=words)
 

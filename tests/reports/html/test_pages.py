@@ -48,6 +48,7 @@ def dead_links(html):
     known = {*re.findall(r' id="(.*?)"', page), *re.findall(r'"ids": \["(.*?)"', trees)}
     views = (data(html, "timelines") or {"views": []})["views"]
     lanes = tuple(f"at.{at}.{lane}." for at, view in enumerate(views) for lane in range(len(view["lanes"])))
+    known |= {f"rank{lane.removeprefix('at').rstrip('.')}" for lane in lanes}
     return {target for target in targets - known if not target.startswith(lanes)}
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 
 from commscope.analysis.detail.calls import describe_calls
+from commscope.analysis.detail.evidence import can_hold_back
 from commscope.analysis.detail.timelines.bars import call_bars, host_bars, work_bars
 from commscope.analysis.detail.timelines.idle_stacks import IdleView, idle_tree
 from commscope.analysis.detail.timelines.plan import Plan, Target
@@ -23,6 +24,7 @@ from commscope.analysis.detail.timelines.thinning import (
     thin_work,
     touching,
 )
+from commscope.analysis.detail.timelines.typical import typical, typical_by
 from commscope.analysis.detail.timelines.windows import Windows
 from commscope.analysis.detail.wait_chain import WAITED_SHARE
 from commscope.analysis.join.matched_job import MatchedJob
@@ -33,7 +35,7 @@ from commscope.analysis.reduce.device_work import without_early_starts
 from commscope.analysis.reduce.host.activity import Activity
 from commscope.columnar.groupby import NONE, Array, count_by, distinct, max_by
 from commscope.model.events import DETAIL_COLUMNS, Events
-from commscope.model.vocabulary import COMM, COPY, HOST, STEP
+from commscope.model.vocabulary import COMM, COPY, DIRECTIONS, HOST, STEP
 from commscope.result.schema import Culprit
 from commscope.result.timelines import (
     EXPOSED_WAIT,
@@ -54,24 +56,28 @@ _OF_SPANS = ("name", "kind", "start_ns", "duration_ns", "stream", "rule")
 _STRETCHES_A_CALL = 3  # a wait, a transfer, and room for compute that cuts them
 
 
-def draw_timelines(job: MatchedJob, sites: Sites, plan: Plan, events: Events, culprits: Iterable[Culprit]) -> Timelines:
+def draw_timelines(job: MatchedJob, sites: Sites, plan: Plan, events: Events, culprits: Sequence[Culprit]) -> Timelines:
     """`events` holds those of every view."""
     if not plan.views:
         return Timelines()
     named = {(c.rank, item.name) for c in culprits if c.rank is not None for item in c.evidence}
-    windows, targets = Windows.concat([view.windows for view in plan.views]), [*plan.sites.values(), *plan.most_exposed]
+    windows, targets = Windows.concat([view.windows for view in plan.views]), plan.targets
     rows, first = windows.rows_of(events), np.cumsum([0, *(len(view.windows) for view in plan.views)])
     weights = np.where(np.isin(windows.rank_index, plan.origins), _FOCUS_WEIGHT, 1)
     weights[[first[target.view] + target.lane for target in targets if target.is_costly]] = _FOCUS_WEIGHT
     weights[np.repeat([view.role == "close_up" for view in plan.views], np.diff(first))] = 1
     room = share_room(_sizes(events, rows, [calls for view in plan.views for calls in view.calls]), weights)
-    drawing = _Drawing(job, sites, plan, events, targets, sorted(named))
+    late_hosts = {culprit.rank for culprit in culprits if culprit.rank is not None and culprit.cause == "host"}
+    drawing = _Drawing(job, sites, plan, events, targets, sorted(named), sorted(late_hosts))
     views = [
         drawing.view(at, rows[first[at] : first[at + 1]], room[first[at] : first[at + 1]])
         for at in range(len(plan.views))
     ]
-    spots = {label: drawing.spot(target) for label, target in plan.sites.items()}
-    return Timelines(views, spots, drawing.most_exposed())
+    calls, transfers = (
+        {phase: {label: drawing.spot(target) for label, target in own.items()} for phase, own in by_phase.items()}
+        for by_phase in (plan.sites, plan.transfers)
+    )
+    return Timelines(views, calls, transfers, drawing.most_exposed())
 
 
 def _sizes(events: Events, rows: Sequence[Array], calls: Sequence[Array]) -> Array:
@@ -91,6 +97,7 @@ class _Drawing:
     events: Events
     targets: Sequence[Target]
     named: Sequence[tuple[int, str]]  # ranks, and the names in their evidence
+    late_hosts: Sequence[int]  # ranks
 
     def spot(self, target: Target) -> Spot:
         comms = self.job.run.tables.comms
@@ -134,15 +141,25 @@ class _Drawing:
             bars.replace(start_ns=bars.start_ns - windows.zero_ns.take(bars.lane))
             for bars in (Bars.concat([work_bars(work), communication]), host_bars(host))
         )
-        idle, evidence, copy = [], {}, None
+        idle, own_idle, evidence, copies = [], {}, {}, {}
         if planned.role != "close_up":
-            activity = Activity.of(work, host, markers)
-            idle = idle_tree(IdleView(index, windows, ranks, counted), work, activity)
-            evidence, copy = dict(self._evidence(index, (device, spans), ranks)), _longest_copy(index, work, windows)
+            activity, whole = Activity.of(work, host, markers), IdleView(index, windows, ranks, counted)
+            idle = idle_tree(whole, work, activity)
+            own_idle = {
+                rank: idle_tree(replace(whole, counted=counted & (ranks == rank)), work, activity)
+                for rank in self.late_hosts
+                if rank in ranks[counted]
+            }
+            evidence = dict(self._evidence(index, rows, device, spans, ranks))
+            copies = dict(_copies(index, work, windows, ranks))
         own = [target for target in self.targets if target.view == index]
-        costly = [*(self.spot(t) for t in own if t.is_costly), *evidence.values(), *(node.longest for node in idle)]
-        lesser = [*(self.spot(t) for t in own if not t.is_costly), *filter(None, [copy])]
-        focus_of = cache(partial(_focus, device, costly, lesser, list(_stalls(idle))))
+        costly = [*(self.spot(t) for t in own if t.is_costly), *evidence.values(), *(node.example for node in idle)]
+        lesser = [*(self.spot(t) for t in own if not t.is_costly), *copies.values()]
+        focus_of = cache(
+            partial(
+                _focus, device, costly, lesser, [gap for tree in (idle, *own_idle.values()) for gap in _stalls(tree)]
+            )
+        )
         spans, left_out = thin_spans(spans, room, focus_of)
         bars = Bars.concat([thin_work(device, room, focus_of), spans])
         used = distinct(bars.call[bars.call >= 0])
@@ -157,7 +174,8 @@ class _Drawing:
             arrows=[arrow for collective in planned.chain for arrow in self._arrows(collective, windows)],
             idle=idle,
             evidence=evidence,
-            longest_copy=copy,
+            own_idle=own_idle,
+            copies=copies,
             key_names=frozenset(_names_around(bars, [*costly, *lesser])),
         )
 
@@ -184,18 +202,21 @@ class _Drawing:
             for at, (start, end, step_start, step_end) in enumerate(bounds.T.tolist())
         ]
 
-    def _evidence(self, index: int, tables: Sequence[Bars], ranks: Array) -> Iterator[tuple[tuple[int, str], Spot]]:
-        """Of the bars with a name that the evidence gives, perhaps cut short, the longest in the step."""
+    def _evidence(
+        self, index: int, rows: Sequence[Array], device: Bars, spans: Bars, ranks: Array
+    ) -> Iterator[tuple[tuple[int, str], Spot]]:
+        """Of the bars with a name that the evidence gives, perhaps cut short, one typical of their time in the step."""
         windows = self.plan.views[index].windows
         for rank, name in self.named:
             for lane in np.flatnonzero(ranks == rank).tolist():
-                own = Bars.concat([_named(bars, lane, name) for bars in tables])
+                events = self.events.take(rows[lane])
+                holding = spans.take(np.flatnonzero(spans.lane == lane)[can_hold_back(events)[events.kind == HOST]])
+                own = Bars.concat([_named(bars, lane, name) for bars in (device, holding)])
                 low, high = (
                     bound[lane] - windows.zero_ns[lane] for bound in (windows.step_start_ns, windows.step_end_ns)
                 )
                 inside = np.minimum(own.end_ns, high) - np.maximum(own.start_ns, low)
-                if inside.max(initial=0) > 0:
-                    at = inside.argmax()
+                if (at := typical(inside)) is not None:
                     times = int(own.start_ns[at]), int(own.end_ns[at])
                     yield (rank, name), Spot(index, lane, "work" if own.kind[at] < HOST else "host", *times)
 
@@ -212,19 +233,25 @@ class _Drawing:
         return arrows
 
 
-def _longest_copy(index: int, work: Work, windows: Windows) -> Spot | None:
-    events, rows = work.events, np.flatnonzero(work.events.kind == COPY)
+def _copies(index: int, work: Work, windows: Windows, ranks: Array) -> Iterator[tuple[tuple[int, str], Spot]]:
+    events = work.events
+    in_step = (events.end_ns > windows.step_start_ns[events.timeline]) & (
+        events.start_ns < windows.step_end_ns[events.timeline]
+    )
+    rows = np.flatnonzero((events.kind == COPY) & (events.direction >= 0) & in_step)
     exposed = events.duration_ns[rows] - work.cover(events.kind < COPY).within(work.starts[rows], work.ends[rows])
-    if exposed.max(initial=0) <= 0:
-        return None
-    row = rows[exposed.argmax()]
-    start = int(events.start_ns[row] - windows.zero_ns[events.timeline[row]])
-    return Spot(index, int(events.timeline[row]), "work", start, start + int(events.duration_ns[row]))
+    cells = events.timeline[rows].astype(np.int64) * len(DIRECTIONS) + events.direction[rows]
+    found = typical_by(cells, exposed, len(ranks) * len(DIRECTIONS))
+    for row in rows[found[found >= 0]].tolist():
+        lane = int(events.timeline[row])
+        start = int(events.start_ns[row] - windows.zero_ns[lane])
+        spot = Spot(index, lane, "work", start, start + int(events.duration_ns[row]))
+        yield (int(ranks[lane]), DIRECTIONS[events.direction[row]]), spot
 
 
 def _stalls(nodes: Sequence[IdleNode]) -> Iterator[Spot]:
     for node in nodes:
-        yield node.longest
+        yield node.example
         yield from _stalls(node.children)
 
 

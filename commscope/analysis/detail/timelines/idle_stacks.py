@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from commscope.analysis.detail.timelines.typical import typical, typical_by
 from commscope.analysis.detail.timelines.windows import Windows
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.host.activity import Activity, Spans, launch_returned_ns
@@ -42,7 +43,7 @@ class IdleView:
             idle_ns=round(int(by_lane.sum()) / int(self.counted.sum())),
             rank=int(self.ranks[by_lane.argmax()]),
             rank_share=float(by_lane.max() / by_lane.sum()),
-            longest=Spot(self.index, lane, "idle", start_ns - zero, end_ns - zero),
+            example=Spot(self.index, lane, "idle", start_ns - zero, end_ns - zero),
         )
 
 
@@ -64,8 +65,8 @@ def idle_tree(view: IdleView, work: Work, activity: Activity) -> list[IdleNode]:
         ("queued", launch, queued_until),
         ("unknown", queued_until, ends),
     ):
-        if (high > low).any():
-            at, by_lane = int(np.argmax(high - low)), sum_by(lane, high - low, len(view.ranks))
+        if (at := typical(high - low)) is not None:
+            by_lane = sum_by(lane, high - low, len(view.ranks))
             nodes.append(view.node(kind, kind, by_lane, int(lane[at]), int(low[at]), int(high[at])))
     thread = gather(activity.thread, following)
     late = np.flatnonzero((launch > starts) & (thread >= 0))
@@ -89,15 +90,15 @@ def _stacks(view: IdleView, activity: Activity, thread: Array, starts: Array, en
     own = np.flatnonzero(node >= 0)
     by_lane = sum_by(node[own] * len(view.ranks) + spans.timeline[own], idle[own], len(outer) * len(view.ranks))
     by_lane = by_lane.reshape(len(outer), len(view.ranks))
-    heaviest = own[argmin_by(node[own], -idle[own], len(outer))]
+    examples = own[typical_by(node[own], idle[own], len(outer))]
     children: dict[int, list[IdleNode]] = defaultdict(list)
     # The least first. A stack never has more than the one around it, which therefore finds its children ready.
     for at in np.argsort(-by_lane.sum(axis=1), kind="stable")[:_MOST_NODES][::-1].tolist():
-        row = heaviest[at]
+        row = examples[at]
         inside = slice(np.searchsorted(waiting.ends, low[row], "right"), np.searchsorted(waiting.starts, high[row]))
         first, last = np.maximum(waiting.starts[inside], low[row]), np.minimum(waiting.ends[inside], high[row])
-        longest, shift = np.argmax(last - first), axis.shift[spans.thread[row]]
-        place = int(spans.timeline[row]), int(first[longest] - shift), int(last[longest] - shift)
+        gap, shift = typical(last - first), axis.shift[spans.thread[row]]
+        place = int(spans.timeline[row]), int(first[gap] - shift), int(last[gap] - shift)
         made = view.node(str(names.at(row)), SPAN_KINDS[spans.kind[row]], by_lane[at], *place)
         children[int(outer[at])].append(replace(made, children=children[at][::-1]))
     return children[NONE][::-1]

@@ -10,12 +10,13 @@ import numpy as np
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.detail.calls import main_reasons, most_exposed_calls, own_exposed_ns
 from commscope.analysis.detail.evidence import Detail
+from commscope.analysis.detail.timelines.typical import typical_by
 from commscope.analysis.detail.timelines.windows import Windows, call_windows, step_windows
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.metrics.sites import MOST_SITES, Sites
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.analysis.reduce.tables import Reason
-from commscope.columnar.groupby import NONE, Array, argmin_by, distinct, sum_by
+from commscope.columnar.groupby import NONE, Array, argmin_by, distinct, gather, sum_by
 from commscope.model.events import Events
 from commscope.result.timelines import Role
 
@@ -23,7 +24,13 @@ _MOST_LANES = 12  # as many ranks as fit a screen
 _MOST_ORIGINS = 4  # of delays, among those
 _MOST_EXPOSED = 12  # collectives; each may need a view of its own
 _MOST_TYPICAL = 2  # steps: a server has a typical prefill and a typical decode
-_COSTLIEST_SITES = 6  # get full detail, and a view of their own if no step that is drawn exposes them
+_MOST_PHASES = 4  # that get a step drawn, and links to their calls
+_COSTLIEST_SITES = 6  # get full detail, and a view of their own if no step that is drawn has a typical call
+_COSTLIEST_OTHERS = 2  # likewise, in a lesser phase or apart from waiting
+_LIKE = 2  # times a typical call's cost, either way, for another to stand for it
+
+PhaseSteps = Mapping[str | None, Array]
+"""By phase, the leading one first: whether each step is of it, and last whether what lies outside them is."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,14 @@ class Target:
 class Plan:
     views: list[PlannedView] = field(default_factory=list)
     origins: list[int] = field(default_factory=list)
-    sites: dict[str, Target] = field(default_factory=dict)
+    sites: dict[str | None, dict[str, Target]] = field(default_factory=dict)  # these two are as in Timelines
+    transfers: dict[str | None, dict[str, Target]] = field(default_factory=dict)
     most_exposed: list[Target] = field(default_factory=list)
+
+    @property
+    def targets(self) -> list[Target]:
+        by_phase = (*self.sites.values(), *self.transfers.values())
+        return [*(target for own in by_phase for target in own.values()), *self.most_exposed]
 
     def along_with(self, detail: Detail) -> Detail:
         """Fetches the views' events too, so that no trace is opened twice."""
@@ -67,17 +80,19 @@ def plan_timelines(
     job: MatchedJob,
     sites: Sites,
     times: StepTimes,
+    phases: PhaseSteps,
     is_here: Array,
     chains: Mapping[int, list[int]],
     culprits: Sequence[Delays],
 ) -> Plan:
     """`chains` has the collectives of each explained step's chain of waits, and `is_here` the steps that can be drawn.
 
-    `culprits` has the delays of each, over the run or in one step, the most telling first.
+    `culprits` has the delays of each in the steps that are named for it, the most telling first.
     """
     plan = Plan(origins=[int(delays.origin[0]) for delays in culprits if delays.origin[0] >= 0][:_MOST_ORIGINS])
     ranks = _choose_ranks(job, plan.origins, [collective for chain in chains.values() for collective in chain])
-    roles = _choose_steps(np.append(is_here, False), times, list(chains), culprits)
+    phases = dict(list(phases.items())[:_MOST_PHASES])
+    roles = _choose_steps(np.append(is_here, False), times, phases, list(chains), culprits)
     windows = {step: own for step in roles if len(own := step_windows(job, ranks, step))}
     steps = list(windows)
     calls = iter(Windows.concat([*windows.values()]).rows_of(job.run.tables.comms) if windows else ())
@@ -87,7 +102,14 @@ def plan_timelines(
         own_calls = [next(calls) for _ in range(len(own))]
         plan.views.append(PlannedView(roles[step], step, own, own_calls, beside, chains.get(step, ())))
     exposed = own_exposed_ns(job)
-    plan.sites = _site_targets(job, plan, sites, exposed)
+    for place, (phase, is_own) in enumerate(phases.items()):
+        plan.sites[phase] = _site_targets(
+            job, plan, sites, is_own, exposed, _COSTLIEST_OTHERS if place else _COSTLIEST_SITES
+        )
+        if plan.origins:
+            moving = np.clip(job.run.tables.places.exposed_ns - job.waits.exposed_wait_ns, 0, exposed)
+            moving *= _LIKE * moving >= exposed  # a call that mostly waits is an example of waiting
+            plan.transfers[phase] = _site_targets(job, plan, sites, is_own, moving, _COSTLIEST_OTHERS)
     plan.most_exposed = [_target(job, plan, row) for row in most_exposed_calls(job, exposed, _MOST_EXPOSED).tolist()]
     return plan
 
@@ -105,7 +127,7 @@ def _choose_ranks(job: MatchedJob, origins: list[int], collectives: list[int]) -
 
 
 def _choose_steps(
-    is_here: Array, times: StepTimes, explained: Sequence[int], culprits: Sequence[Delays]
+    is_here: Array, times: StepTimes, phases: PhaseSteps, explained: Sequence[int], culprits: Sequence[Delays]
 ) -> dict[int, Role]:
     roles: dict[int, Role] = dict.fromkeys(explained, "explained")
     if not roles:
@@ -114,6 +136,11 @@ def _choose_steps(
     typical = [step for step in dict.fromkeys([*times.typical[list(roles)].tolist(), commonest]) if is_here[step]]
     for step in typical[:_MOST_TYPICAL]:
         roles.setdefault(step, "typical")
+    for is_own in phases.values():
+        usual = times.typical[is_own[:-1] & ~times.slow]
+        usual = usual[is_here[usual] & is_own[usual]]
+        if len(usual) and not any(is_own[step] and not times.slow[step] for step in roles):
+            roles.setdefault(int(np.bincount(usual).argmax()), "typical")
     for delays in culprits:
         own = delays.take(is_here[delays.step_index])
         if len(own) and not np.isin(own.step_index, list(roles)).any():
@@ -121,26 +148,34 @@ def _choose_steps(
     return roles
 
 
-def _site_targets(job: MatchedJob, plan: Plan, sites: Sites, exposed: Array) -> dict[str, Target]:
-    """Of each site's calls in the steps that are drawn: one with its usual reason, and exposed as long as its mean."""
-    site, count = sites.labels.codes, len(sites.labels.values)
-    total = sum_by(site, exposed, count)
-    mean = total / np.maximum(np.bincount(site[exposed > 0], minlength=count), 1)
-    places = [(at, lane) for at, view in enumerate(plan.views) for lane in range(len(view.calls))]
-    own = [rows[job.run.by_comm.step_index[rows] == view.step_index] for view in plan.views for rows in view.calls]
-    rows, place = np.concatenate([exposed[:0], *own]), np.repeat(np.arange(len(own)), [len(each) for each in own])
-    reason = main_reasons(job, rows)
-    by_reason = sum_by(site[rows] * len(Reason) + reason, exposed[rows], count * len(Reason)).reshape(-1, len(Reason))
-    is_odd = (reason != by_reason.argmax(axis=1)[site[rows]]) + 2 * (exposed[rows] == 0)
-    unlike = np.abs(exposed[rows] - mean[site[rows]]) + is_odd * float(exposed.max(initial=0) + 1)
-    nearest, targets = argmin_by(site[rows], unlike, count), {}
+def _site_targets(
+    job: MatchedJob, plan: Plan, sites: Sites, is_own: Array, cost_ns: Array, costliest: int
+) -> dict[str, Target]:
+    """By site, a call typical of its cost in the steps `is_own`. Best, one that is drawn, with its usual reason."""
+    site, count, step_index = sites.labels.codes, len(sites.labels.values), job.run.by_comm.step_index
+    cost = cost_ns * is_own[step_index]
+    total, typical = sum_by(site, cost, count), typical_by(site, cost, count)
+    views = [(at, view) for at, view in enumerate(plan.views) if view.role != "close_up"]
+    places = [(at, lane) for at, view in views for lane in range(len(view.calls))]
+    own = [
+        rows[(step_index[rows] == view.step_index) & is_own[step_index[rows]]]
+        for _, view in views
+        for rows in view.calls
+    ]
+    rows, place = np.concatenate([typical[:0], *own]), np.repeat(np.arange(len(own)), [len(each) for each in own])
+    reason, usual = main_reasons(job, rows), gather(cost, typical, 0)[site[rows]]
+    by_reason = sum_by(site[rows] * len(Reason) + reason, cost[rows], count * len(Reason)).reshape(-1, len(Reason))
+    exposed = job.run.tables.places.exposed_ns[rows] * (usual > 0)  # more than `cost`, where that leaves out a wait
+    is_like = (exposed <= _LIKE * usual) & (usual <= _LIKE * cost[rows])
+    is_odd = (reason != by_reason.argmax(axis=1)[site[rows]]) + 2 * ~is_like
+    unlike = np.abs(exposed - usual)
+    nearest, targets = argmin_by(site[rows], unlike + is_odd * float(unlike.max(initial=0) + 1), count), {}
     for position, code in enumerate(np.argsort(-total, kind="stable")[:MOST_SITES].tolist()):
-        is_costly, at = bool(position < _COSTLIEST_SITES and total[code] > 0), nearest[code]
-        if is_costly and (at == NONE or not exposed[rows[at]]):
-            targets[sites.labels.values[code]] = _target(job, plan, int(np.argmax(exposed * (site == code))))
-        elif at != NONE:
-            view, lane = places[int(place[at])]
-            targets[sites.labels.values[code]] = Target(view, lane, int(rows[at]), is_costly)
+        is_costly, at = bool(position < costliest and total[code] > 0), nearest[code]
+        if at != NONE and is_like[at]:
+            targets[sites.labels.values[code]] = Target(*places[int(place[at])], int(rows[at]), is_costly)
+        elif is_costly:
+            targets[sites.labels.values[code]] = _target(job, plan, int(typical[code]))
     return targets
 
 

@@ -15,8 +15,8 @@ from commscope.model.codes import NoteCode
 from commscope.model.log_records import Event, Fault, LogGroup, LogRecords, Wait
 from commscope.model.notes import Note, noted
 from commscope.model.vocabulary import OPS, UNKNOWN_OP
-from commscope.result.schema import Hang, HangStack, HangWait
-from commscope.result.units import duration, rank_list
+from commscope.result.schema import Hang, HangPlace, HangStack, HangWait
+from commscope.result.units import duration, rank_list, wall_clock
 
 _MOST_WAITS, _MOST_AWAITED = 1024, 16  # rows, and ranks in each: the result must not grow with ranks squared
 _MOST_PLACES = 6  # lines of evidence of each sort; those nearest to the cause come first
@@ -61,12 +61,24 @@ def find_hang(
         waits=_wait_rows(sets),
         behind=sorted(scene.behind - mute),
         mismatched=scene.mismatch.ranks if scene.mismatch else [],
-        evidence=[f"{_capital(line).rstrip('.')}." for line in _evidence(scene, stacks, mute)],
+        evidence=[f"{_capital(line).rstrip('.')}." for line in _evidence(scene, stacks, mute, suspects)],
         step=step,
         function=stacks[0].function if stacks and stacks[0].ranks[0] in suspects else None,
         stacks=stacks,
         next_step=verdict.next_step,
+        timed_out_at=_first_timeout(log),
+        places=[
+            HangPlace(rank=rank, device=own.device, log_file=own.file)
+            for rank in sorted(suspects)[:_MOST_PLACES]
+            if (own := log.whereabouts.get(rank))
+        ],
     )
+
+
+def _first_timeout(log: LogRecords) -> str | None:
+    first_ns = min((wait.at_ns for wait in log.waits if wait.timed_out and wait.at_ns), default=0)
+    stamp = wall_clock(first_ns, "seconds")
+    return stamp and stamp.replace("T", " ").removesuffix("Z")
 
 
 def earliest_error(log: LogRecords) -> list[Note]:
@@ -202,7 +214,7 @@ def _stacks(scene: Scene, suspects: set[int]) -> list[HangStack]:
     return list(alike.values())[:_MOST_STACKS]
 
 
-def _evidence(scene: Scene, stacks: Sequence[HangStack], mute: set[int]) -> list[str]:
+def _evidence(scene: Scene, stacks: Sequence[HangStack], mute: set[int], suspects: set[int]) -> list[str]:
     log, lines = scene.log, []
     for stack in stacks[:_MOST_PLACES]:
         quiet_ns = max(log.states[rank].quiet_ns or 0 for rank in stack.ranks)
@@ -214,14 +226,19 @@ def _evidence(scene: Scene, stacks: Sequence[HangStack], mute: set[int]) -> list
         lines.append(line + (f": {error}" if error and stack.state != "aborted" else ""))
     if scene.vanished:
         lines.append(f"{rank_list(scene.vanished)} wrote a trace, but no evidence")
-    lines += islice((fault.text for fault in log.faults if fault.kind in ("unreachable", "link")), _MOST_PLACES)
+    cut_off = [fault for fault in log.faults if fault.kind in ("unreachable", "link")]
+    aside = [fault for fault in cut_off if suspects and fault.kind == "unreachable" and fault.rank is None]
+    lines += islice((fault.text for fault in cut_off if fault not in aside), _MOST_PLACES)
     if mismatch := scene.mismatch:
         calls = mismatch.words or {rank: describe_call(call) for rank, call in mismatch.calls.items()}
         for call, _ in Counter(calls.values()).most_common(_MOST_PLACES):
             lines.append(f"{rank_list([rank for rank, own in calls.items() if own == call])} called {call}")
         lines += [f"the tag of rank {rank} is {tag}" for rank, tag in islice(mismatch.tags.items(), _MOST_PLACES)]
-    lines += [_wait_line(blocked, mute) for blocked in scene.sets[:_MOST_PLACES]]
+    lines += islice((_wait_line(own, mute) for blocked in scene.sets for own in _by_call(blocked)), _MOST_PLACES)
     lines += islice(_lags(scene), _MOST_PLACES)
+    if suspects and scene.circle:
+        lines.append(_circle_line(scene.circle))
+    lines += [f"also on record, but tied to no suspect: {fault.text}" for fault in aside[:_MOST_PLACES]]
     if log.stuck:
         lines.append(f"PyTorch's watchdog got stuck on {rank_list(log.stuck)}")
     errors = [fault for fault in log.faults if fault.kind in ("error", "raised")]
@@ -229,6 +246,20 @@ def _evidence(scene: Scene, stacks: Sequence[HangStack], mute: set[int]) -> list
     if log.unsure:
         lines.append(f"the logs of {rank_list(log.unsure)} are incomplete, and were not held against them")
     return lines
+
+
+def _circle_line(ranks: Sequence[int]) -> str:
+    hops = ", ".join(f"{rank} for {peer}" for rank, peer in zip(ranks, [*ranks[1:], ranks[0]], strict=True))
+    order = f" ({hops})" * (len(ranks) <= _MOST_PLACES)
+    return f"{rank_list(ranks)} waited for each other in a circle{order}, so the waits alone do not show who began it"
+
+
+def _by_call(blocked: Blocked) -> list[Blocked]:
+    """A log that is no snapshot has one set for a group, though its members may name different calls."""
+    calls: dict[int | None, list[Wait]] = {blocked.seq: []}
+    for wait in blocked.waits:
+        calls.setdefault(blocked.seq if wait.seq is None else wait.seq, []).append(wait)
+    return [Blocked(waits, blocked.absent if seq == blocked.seq else (), seq) for seq, waits in calls.items() if waits]
 
 
 def _wait_line(blocked: Blocked, mute: set[int]) -> str:
@@ -243,9 +274,6 @@ def _wait_line(blocked: Blocked, mute: set[int]) -> str:
 
 
 def _lags(scene: Scene) -> Iterable[str]:
-    for blocked in scene.sets:
-        for wait in blocked.earlier:
-            yield f"rank {wait.rank} timed out at #{wait.seq} of group {wait.group}, and most members at #{blocked.seq}"
     for wait in scene.log.waits:
         group = scene.groups.get(wait.group or "")
         if wait.rank in scene.lagging and group and wait.seq and group.finished >= wait.seq:

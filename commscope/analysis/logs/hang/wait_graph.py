@@ -103,7 +103,7 @@ def _without_answered_peers(waits: list[Wait], snapshot: bool) -> list[Wait]:
 
 
 def deadlocked(sets: Sequence[Blocked]) -> list[int]:
-    """Ranks that wait for each other in a circle, if there is one."""
+    """Ranks that wait for each other in a circle, if there is one. Each waits for the next."""
     edges: dict[object, list[object]] = {}
     for index, blocked in enumerate(sets):
         edges["set", index] = list(set(blocked.absent) - {wait.rank for wait in blocked.waits})
@@ -112,7 +112,9 @@ def deadlocked(sets: Sequence[Blocked]) -> list[int]:
     try:
         TopologicalSorter(edges).prepare()
     except CycleError as error:
-        return sorted({node for node in error.args[1] if isinstance(node, int)})
+        ranks = [node for node in error.args[1][:0:-1] if isinstance(node, int)]
+        first = ranks.index(min(ranks))
+        return ranks[first:] + ranks[:first]
     return []
 
 

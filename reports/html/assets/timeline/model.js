@@ -34,7 +34,9 @@ function decodeView(index) {
     lane.exposed = lane.exposed.flatMap((track) => track.bars);
     lane.work = lane.streams.flatMap((track) => track.bars).sort((a, b) => a.start - b.start);
     lane.streams.sort((a, b) => b.bars.length - a.bars.length);
-    lane.threads.sort((a, b) => a.bars[0].start - b.bars[0].start);
+    const launches = (track) => lane.work.filter((bar) => bar.thread === track.name).length;
+    for (const track of lane.threads) track.launches = launches(track);
+    lane.threads.sort((a, b) => b.launches - a.launches || b.bars.length - a.bars.length);
     for (const bar of lane.work) if (bar.call) bar.call.bar = bar;
   }
   return view;
@@ -87,7 +89,8 @@ function stackRows(track, lane, withLibrary) {
   const rows = [];
   const open = [];
   for (const bar of bars) {
-    while (open.length && open.at(-1) <= bar.start) open.pop();
+    // An annotation begins inside the short frames that enter it. It takes their row, and is not nested under them.
+    while (open.length && open.at(-1) <= (bar.start + bar.end) / 2) open.pop();
     if (open.length < MOST_STACK_ROWS) (rows[open.length] ??= []).push(bar);
     open.push(bar.end);
   }
@@ -141,9 +144,9 @@ function neighbours(place, counts) {
   };
 }
 
-// The spans, outermost first, in which a thread spent much of a stretch. With no thread named, the busiest.
+// The spans, outermost first, in which a thread spent much of a stretch. With no thread named, the one that launches most.
 function stackDuring(lane, thread, start, end) {
-  const track = thread ? lane.threads.find(({ name }) => name === thread) : bestOf(lane.threads, ({ bars }) => bars.length);
+  const track = thread ? lane.threads.find(({ name }) => name === thread) : lane.threads[0];
   const covering = (track?.bars ?? []).filter((bar) => !bar.isLibrary && overlap(bar, start, end) >= MUCH_OF_IT * (end - start));
   const innermost = covering.findLast((bar) => overlap(bar, start, end) >= (end - start) / 2) ?? covering.at(-1);
   return covering.filter((bar) => bar.start <= innermost.start && bar.end >= innermost.end);

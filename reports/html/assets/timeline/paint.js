@@ -157,11 +157,13 @@ class Painter {
     const left = this.x(bar.start) + 3;
     const room = this.x(bar.end) - left - 2;
     if (room + 5 < LEAST_LABELLED) return;
+    const number = text.match(/(?<=[._ ])\d{1,3}$/)?.[0] ?? ""; // a layer's, which is all that tells it from the next
     let shown = text.slice(0, Math.ceil(room / 3));
-    for (let width; shown && (width = this.pen.measureText(shown + (shown === text ? "" : "…")).width) > room; ) {
+    const written = () => (shown === text ? text : `${shown}…${number}`);
+    for (let width; shown && (width = this.pen.measureText(written()).width) > room; ) {
       shown = shown.slice(0, Math.min(shown.length - 1, Math.floor((shown.length * room) / width)));
     }
     this.pen.fillStyle = timelines.dark_kinds.includes(bar.kind) ? "#fff" : "#14171c";
-    if (shown) this.pen.fillText(shown === text ? text : `${shown}…`, left, y + height / 2 + 0.5);
+    if (shown || number) this.pen.fillText(shown ? written() : number, left, y + height / 2 + 0.5);
   }
 }

@@ -18,16 +18,24 @@ class Timeline {
     const lanes = views.flatMap((view) => view.lanes);
     this.whole = [Math.min(...lanes.map((lane) => lane.drawn[0])), Math.max(...lanes.map((lane) => lane.drawn[1]))];
     this.whole[1] = Math.max(this.whole[1], this.whole[0] + SHORTEST_RANGE);
-    this.range = this.whole;
     this.blocks = views.map((view) => new ViewBlock(view, this));
     this.rows = this.blocks.flatMap((block) => block.rows);
     this.area.append(...this.blocks.map((block) => block.node));
-    const first = this.blocks[0].rows;
-    const row = first.find((row) => row.lane.is_culprit) ?? first[0];
-    const [start, end] = row.lane.step;
-    row.open(true, first.length === 1 && idleDuring({ lane: row.lane, start, end }) > MUCH_IDLING * (end - start));
+    this.reset();
     this.listen(part);
     new ResizeObserver(() => this.redraw()).observe(node);
+  }
+
+  // As a reader first meets it: the whole step, nothing selected, and one rank open. By default, the culprit.
+  reset(lane) {
+    const first = this.blocks[0].rows;
+    const row = this.rows.find((row) => row.lane === lane) ?? first.find((row) => row.lane.is_culprit) ?? first[0];
+    const [start, end] = row.lane.step;
+    for (const other of this.rows) other.open(false, false);
+    row.open(true, first.length === 1 && idleDuring({ lane: row.lane, start, end }) > MUCH_IDLING * (end - start));
+    this.range = this.whole;
+    this.select(null);
+    return row;
   }
 
   get length() {
@@ -136,26 +144,11 @@ class Timeline {
     this.area.focus({ preventScroll: true });
   }
 
-  // The longest first.
-  find(input, backwards) {
-    const words = input.value.trim().toLowerCase();
-    if (words !== this.found?.words) {
-      const bars = this.rows.flatMap(({ lane }) => [lane.work, ...lane.threads.map((track) => track.bars)].flat());
-      const fits = (bar) => bar.name.toLowerCase().includes(words) || shortName(bar.name).toLowerCase().includes(words);
-      this.found = { words, bars: words ? bars.filter(fits).sort((a, b) => b.busy - a.busy) : [], at: backwards ? 0 : -1 };
-    }
-    const { bars } = this.found;
-    this.found.at = (this.found.at + (backwards ? -1 : 1) + bars.length) % bars.length;
-    input.nextElementSibling.textContent = bars.length ? `${this.found.at + 1} of ${bars.length.toLocaleString("en")}` : words && "none";
-    if (bars.length) this.show(bars[this.found.at]);
-    input.focus({ preventScroll: true });
-  }
-
   listen(part) {
     for (const button of part("zoom").children) button.onclick = () => this.press(button.dataset.key);
     this.node.addEventListener("keydown", (event) => {
       const isTyping = event.target.type === "search";
-      if (isTyping && event.key === "Enter") this.find(event.target, event.shiftKey);
+      if (isTyping && event.key === "Enter") find(event.target, this, event.shiftKey);
       if (!isTyping && !(event.ctrlKey || event.metaKey || event.altKey) && this.press(event.key)) event.preventDefault();
     });
     part("library").hidden = !this.rows.some(({ lane }) => lane.threads.some(({ bars }) => bars.some((bar) => bar.isLibrary)));
@@ -251,14 +244,3 @@ const buildShown = () => timelineNodes.filter((node) => node.offsetWidth).forEac
 addEventListener("panelshown", buildShown);
 addEventListener("printwidth", () => built.forEach((timeline) => timeline.draw()));
 buildShown();
-
-// A view may stand in several timelines. The one that is open will do, and else the one that it leads.
-routes.push((link) => {
-  const place = placeAt(link);
-  const position = (node) => node.dataset.views.split(",").indexOf(`${place.lane.view.index}`);
-  const node = place && bestOf(timelineNodes.filter((node) => position(node) >= 0), (node) => 2 * Boolean(node.offsetWidth) - position(node));
-  if (!node) return false;
-  reveal(node);
-  timelineOf(node).show(place);
-  return true;
-});

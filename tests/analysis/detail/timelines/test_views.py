@@ -46,7 +46,7 @@ def test_links_lead_to_the_call_and_to_the_span_that_they_name(tmp_path):
     worst = timelines.most_exposed[0]
     assert (worst.rank, worst.step, worst.wait_ns, worst.late_rank) == (0, SLOW_STEP, 30_000 * US, 1)
     assert COLLECTIVE in names_at(timelines, worst.spot)
-    usual = timelines.sites[SITE]
+    usual = timelines.sites[None][SITE]
     assert COLLECTIVE in names_at(timelines, usual) and usual.end_ns - usual.start_ns == 5000 * US
     assert names_at(timelines, timelines.views[0].evidence[1, "save_checkpoint"]) == ["save_checkpoint"]
 

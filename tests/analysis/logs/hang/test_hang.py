@@ -3,8 +3,10 @@ import os
 import pytest
 
 from commscope.analysis.logs import add_logs
-from commscope.model.log_records import LogRecords, Wait
-from commscope.result.schema import Document, Hang
+from commscope.model.log_records import Fault, LogRecords, Wait, Whereabouts
+from commscope.model.vocabulary import ALL_REDUCE
+from commscope.reports.hang_text import whereabouts
+from commscope.result.schema import Document, Hang, Summary
 from sample_traces import make_hccl_logs
 from tests.parsers.logs import logfiles as f
 from tests.parsers.logs.logfiles import analyze, codes, dump, entry, waits, write, write_dumps
@@ -232,3 +234,26 @@ def test_the_sample_shows_its_planted_faults(samples, tmp_path):
 def test_real_hangs(corpus, name, suspects, op):
     hang = analyze(corpus / "logs" / name).hang
     assert (hang.suspects, hang.op) == (suspects, op)
+
+
+def test_each_rank_is_told_in_its_own_call_and_a_circle_is_remarked_on():
+    calls = {0: (3, 3), 1: (2, 2), 2: (3, 3), 3: (3, 1)}  # by rank: its call's number, and whom it awaited
+    at_ns = 1_712_544_904 * 10**9
+    own = [
+        Wait(rank, "g", ALL_REDUCE, seq, peers=[peer], at_ns=at_ns + rank * 10**9)
+        for rank, (seq, peer) in calls.items()
+    ]
+    stranger = Fault("unreachable", None, "device 5 stopped answering")
+    log = LogRecords(range(4), [], {}, own, faults=[stranger], whereabouts={1: Whereabouts(6, "b.log")})
+    result = add_logs(Document(summary=Summary()), [log])
+    assert result.hang.evidence == [
+        "Ranks 0, 2, 3 timed out in all_reduce #3 of group g, awaiting ranks 1, 3.",
+        "Rank 1 timed out in all_reduce #2 of group g, awaiting rank 2.",
+        "Ranks 1-3 waited for each other in a circle (1 for 2, 2 for 3, 3 for 1), so the waits alone do not show who "
+        "began it.",
+        "Also on record, but tied to no suspect: device 5 stopped answering.",
+    ]
+    assert (result.hang.timed_out_at, whereabouts(result, result.hang)) == (
+        "2024-04-08 02:55:04",
+        "device 6, log b.log",
+    )
