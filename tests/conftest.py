@@ -51,6 +51,11 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
+def firefox():
+    return require("firefox", shutil.which("firefox-esr") or shutil.which("firefox"), "needs firefox-esr on PATH")
+
+
+@pytest.fixture(scope="session")
 def prometheus():
     """The paths of the server and of the node exporter, as Debian names them."""
     paths = [shutil.which(name) for name in ("prometheus", "prometheus-node-exporter")]
