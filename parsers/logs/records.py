@@ -9,7 +9,7 @@ from commscope.base.errors import ErrorsOfNoRank, InputError, NotATrace
 from commscope.columnar.groupby import NONE, Array
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
-from commscope.model.log_records import Calls, LogGroup, LogRecords
+from commscope.model.log_records import Calls, LogGroup, LogRecords, Whereabouts
 from commscope.model.notes import Note, noted
 from commscope.model.trace import Group, Header, Timeline, Trace, compact_ranks
 from commscope.model.vocabulary import ALL_GATHER, ALL_TO_ALL, GATHER, OPS, POINT_TO_POINT, REDUCE_SCATTER, SCATTER
@@ -79,6 +79,7 @@ def text_trace(name: str, processes: Sequence[Process], notes: list[Note], stder
         stuck=account.stuck,
         folded=account.folded,
         disagreement=account.disagreement,
+        whereabouts={rank: Whereabouts(own.physical, own.file) for own, rank in ranks.items() if own.file},
     )
     hosts = {rank: process.host for process, rank in ranks.items()}
     return log_trace(name, records, sizes.get(world or ""), hosts, notes)

@@ -100,6 +100,7 @@ class Process:
     global_rank: int | None = None  # by PyTorch's prefix
     first_ns: int = NONE
     last_ns: int = NONE
+    file: str | None = None  # the name of its log; best, of the one with its timeout
     cut: bool = False  # its log ends early, with no timeout in it
     memberships: list[Membership] = field(default_factory=list)
     timeouts: list[Timeout] = field(default_factory=list)

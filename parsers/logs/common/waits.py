@@ -60,6 +60,7 @@ def _wait(places: Places, process: Process, timeout: Timeout) -> Wait:
         on_host=timeout.on_host,
         failed=timeout.failed,
         op_unnamed=timeout.op_unnamed,
+        at_ns=None if timeout.at_ns == NONE else timeout.at_ns,
     )
 
 

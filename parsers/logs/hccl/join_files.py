@@ -85,6 +85,7 @@ def _absorb(process: Process, part: Process) -> None:
     process.stated_rank = part.stated_rank if process.stated_rank is None else process.stated_rank
     process.cut = part.cut if part.last_ns > process.last_ns else process.cut
     process.last_ns = max(process.last_ns, part.last_ns)
+    process.file = part.file if part.file and part.timeouts and not process.timeouts else process.file
     process.timeouts += part.timeouts
     process.reports += part.reports
     known = {member.name: member for member in process.memberships}

@@ -90,6 +90,7 @@ class _File:
     def __init__(self, file: File, notes: list[Note], stderr: StandardError) -> None:
         self._notes, self._lines, self._stderr = notes, Lines(file, notes), stderr
         self._folder = _LOG_FOLDER.sub("", str(file.path.absolute().parent), count=1)
+        self._name = PurePath(file.label).name
         self._named = _NAMED_PID.match(PurePath(file.path).name)
         self._first_pid: bytes | None = None
         self._parts: dict[tuple[bytes, int, int | None], Process] = {}
@@ -131,6 +132,7 @@ class _File:
             self._writer = writer
             reports += own.finish()
         for part in (*self._parts.values(), *reports):
+            part.file = self._name
             part.cut = self._lines.cut and not any(own.timed_out for own in self._failures.values())
         return [*self._parts.values(), *reports]
 

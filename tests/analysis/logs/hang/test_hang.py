@@ -34,6 +34,11 @@ def test_a_chain_of_waits_ends_at_the_suspect(tmp_path):
     assert (result.hang.suspects, waits(result)) == ([2], {0: [1], 1: [2], 3: [0]})
 
 
+def test_a_suspect_comes_with_its_log_file_and_the_hang_with_its_time(tmp_path):
+    hang = hccl_job(tmp_path, 4, {0: {"peer": 1}, 1: {"peer": 2}, 3: {"peer": 0}}).hang
+    assert [(place.rank, place.log_file) for place in hang.places] == [(2, "a.log")] and hang.timed_out_at
+
+
 def test_with_no_peer_named_the_one_silent_rank_is_suspect(tmp_path):
     assert hccl_job(tmp_path, 4, {0: {}, 1: {}, 3: {}}).hang.suspects == [2]
 
