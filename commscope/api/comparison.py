@@ -9,9 +9,9 @@ import msgspec
 
 from commscope.api.keys import Stored, frame
 from commscope.api.runs import Run, given_run
-from commscope.comparison.diff import diff_runs
 from commscope.comparison.runs import NamedRun, open_run, unapplied_options
 from commscope.comparison.schema import Change, Movement
+from commscope.diffing.diff import diff_runs
 from commscope.model.notes import Note
 from commscope.options.request import Numbers, PathLike, Request
 

@@ -139,8 +139,8 @@ def _slower_groups(slow: Document, healthy: Document, half_ns: float) -> str:
 
 
 def _comparison(slow: Document, healthy: Document) -> list[str]:
-    from commscope.comparison.diff import diff_runs
     from commscope.comparison.runs import NamedRun
+    from commscope.diffing.diff import diff_runs
 
     try:
         diff = diff_runs(NamedRun("the healthy trace", healthy), NamedRun("the slow trace", slow))

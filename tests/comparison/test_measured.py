@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from commscope.comparison.diff import diff_runs
+from commscope.diffing.diff import diff_runs
 from commscope.result.schema import Unprofiled
 from tests.comparison.runs import MS, steps_run
 

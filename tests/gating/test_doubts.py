@@ -5,8 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from commscope.comparison.diff import diff_runs
 from commscope.comparison.runs import NamedRun
+from commscope.diffing.diff import diff_runs
 from commscope.gating.limits import Limits
 from commscope.gating.verdict import judge
 from commscope.model.codes import NoteCode

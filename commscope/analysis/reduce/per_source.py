@@ -96,7 +96,7 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
         call = collective_calls(work.events, host)[0]
     activity = Activity.of(work, host, markers)
     lead = _lead_ns(work, host, markers, activity.record)
-    rank_steps, rank_step = cut_rank_steps(work, markers, buckets, activity, lead)
+    rank_steps, rank_step = cut_rank_steps(work, markers, buckets, host, activity.record, lead)
     waits = find_waits(work, activity)
     graph = build_graph(work, rank_step, len(rank_steps), lead, Launches.of(work, activity, waits))
     kept = steps.holds(rank_steps.step) if steps else np.ones(len(rank_steps), bool)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from commscope.analysis.reduce.buckets import Buckets, Work
-from commscope.analysis.reduce.host.activity import Activity
 from commscope.analysis.reduce.request_waits import request_waits_ns
 from commscope.analysis.reduce.tables import OUTSIDE, RankSteps
 from commscope.columnar.columns import lean
@@ -35,10 +34,10 @@ def launch_order_ns(work: Work, timelines: int) -> Array:
 
 
 def cut_rank_steps(
-    work: Work, markers: Events, buckets: Buckets, activity: Activity, lead_ns: Array
+    work: Work, markers: Events, buckets: Buckets, host: Events, host_record: Array, lead_ns: Array
 ) -> tuple[RankSteps, Array]:
     """The rank steps, and the one that each event belongs to. `lead_ns` is by timeline."""
-    events, timelines = work.events, len(activity.record)
+    events, timelines = work.events, len(host_record)
     everyone = np.arange(timelines)
     stepped = count_by(np.concatenate([events.timeline[events.step >= 0], markers.timeline]), timelines) > 0
     step = np.where(events.step >= 0, events.step, np.where(stepped[events.timeline], OUTSIDE, NONE))
@@ -63,7 +62,7 @@ def cut_rank_steps(
     marker = markers.name.gather(marker_row).compact()
     is_iteration, marked_ns = by_batch(marker, lambda _: True, bool), gather(markers.start_ns, marker_row)
     began = np.clip(work.axis.place(timeline, np.minimum(marked_ns, turn)), starts, ends)
-    paused = request_waits_ns(buckets, work.axis, activity.spans, marker, timeline, starts, began)
+    paused = request_waits_ns(buckets, work.axis, host, marker, timeline, starts, began)
     starts += paused
     copies = {}
     for name, direction in (("exposed_load_ns", H2D), ("exposed_store_ns", D2H)):
@@ -87,7 +86,7 @@ def cut_rank_steps(
         marked_ns=lean(marked_ns * is_iteration),
         marker_ns=lean(gather(markers.duration_ns, marker_row) * is_iteration),
         request_wait_ns=sum_by(timeline, paused, timelines)[timeline] * (step == OUTSIDE),
-        host_record=activity.record[timeline],
+        host_record=host_record[timeline],
         **dict.fromkeys(("is_first", "is_last"), np.zeros(count, bool)),
         **dict.fromkeys(("doing", "comms", "join_bytes", "program", "signature"), np.zeros(count, np.int64)),
     )

@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from commscope.analysis.reduce.buckets import Buckets
-from commscope.analysis.reduce.host.activity import Spans
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import Array, count_by, distinct, gather
 from commscope.columnar.intervals import Axis
 from commscope.model.batches import EMPTY, PREFILL, by_batch
+from commscope.model.events import Events
 from commscope.model.iterations import LEAST_REQUEST_WAIT_NS
 
 # SGLang marks each turn of its scheduler's loop, and each that has no batch. Older releases show them as Python frames.
@@ -19,15 +19,15 @@ _LEAST_TURNS = 3  # a stall touches two, so more ran no batch
 
 
 def request_waits_ns(
-    buckets: Buckets, axis: Axis, spans: Spans, marker: Labels, timeline: Array, starts: Array, began: Array
+    buckets: Buckets, axis: Axis, host: Events, marker: Labels, timeline: Array, starts: Array, began: Array
 ) -> Array:
     """By rank step, of those in order of timeline and step. The pause runs from its start to when it `began`."""
     rows, paused = np.flatnonzero(by_batch(marker, lambda _: True, bool)), np.zeros(len(starts), np.int64)
     if not len(rows):
         return paused
     low, high = starts[rows], began[rows]
-    has_none = _follows_no_request(marker, timeline)[rows] | (_begun_within(axis, spans, _IDLE_TURN, low, high) > 0)
-    has_none |= _begun_within(axis, spans, _TURN, low, high) >= _LEAST_TURNS
+    has_none = _follows_no_request(marker, timeline)[rows] | (_begun_within(axis, host, _IDLE_TURN, low, high) > 0)
+    has_none |= _begun_within(axis, host, _TURN, low, high) >= _LEAST_TURNS
     # After vLLM's empty batch no chunk of a prompt was due, so there a short pause counts too.
     was_empty = gather(by_batch(marker, lambda batch: batch.is_whole and batch.phase == EMPTY, bool), rows - 1, False)
     is_long = was_empty | (high - low >= LEAST_REQUEST_WAIT_NS)
@@ -35,9 +35,9 @@ def request_waits_ns(
     return paused
 
 
-def _begun_within(axis: Axis, spans: Spans, name: re.Pattern[str], low: Array, high: Array) -> Array:
+def _begun_within(axis: Axis, host: Events, name: re.Pattern[str], low: Array, high: Array) -> Array:
     """A turn may be both an annotation and a frame, and then counts once."""
-    spans, counts = spans.take(spans.name.test(name.search)), np.zeros(len(low), np.int64)
+    spans, counts = host.take(host.name.test(name.search)), np.zeros(len(low), np.int64)
     for code in distinct(spans.name.codes).tolist():
         own = spans.take(spans.name.codes == code)
         begins = np.sort(axis.clip(own.timeline, own.start_ns))

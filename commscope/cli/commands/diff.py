@@ -22,8 +22,8 @@ def command(base: str, new: str, json_path: str | None, html_path: str | None, n
     BASE and NEW are each a trace, a folder of one run's traces, or a result saved by `analyze --json`.
     """
     from commscope.base.safe_write import check_outputs
-    from commscope.comparison.diff import diff_runs
     from commscope.comparison.runs import open_run, unapplied_options
+    from commscope.diffing.diff import diff_runs
     from commscope.reports.terminal.diff import print_diff
 
     html_path = shared.html_destination(html_path, no_html, json_path, DEFAULT_REPORT)

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from commscope.comparison.diff import diff_runs
 from commscope.comparison.runs import NamedRun
+from commscope.diffing.diff import diff_runs
 from commscope.gating.limits import Limits
 from commscope.gating.verdict import judge
 from commscope.reports.gate_text import details

@@ -2,7 +2,7 @@
 
 import pytest
 
-from commscope.comparison.diff import diff_runs
+from commscope.diffing.diff import diff_runs
 from commscope.reports.html import render_diff, render_postmortem, render_report
 from commscope.reports.trend.html import render_html
 from commscope.trending.trend import trend_of

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import commscope as library
 from commscope.comparison.changes.op_changes import movement
-from commscope.comparison.diff import diff_runs
 from commscope.comparison.mean_step import Flow
 from commscope.comparison.runs import NamedRun
+from commscope.diffing.diff import diff_runs
 from sample_traces.simulator import Job, SlowDevice, simulate
 from tests.command import commscope
 from tests.comparison.runs import MS, steps_run, with_phases

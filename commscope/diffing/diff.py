@@ -9,10 +9,10 @@ from commscope.comparison.changes.op_changes import main_movements
 from commscope.comparison.changes.step_change import StepChange, step_change
 from commscope.comparison.mean_step import Mix, leading_phase, shared_phases, step_weights
 from commscope.comparison.measured import measured_change, measured_sentence
-from commscope.comparison.noise import with_noise, without_noisy_reasons
 from commscope.comparison.phrases import signed_duration, signed_percent, telling_sites
 from commscope.comparison.runs import NamedRun
 from commscope.comparison.schema import Change, Diff, Movement, PhaseChange, Side
+from commscope.diffing.noise import with_noise, without_noisy_reasons
 from commscope.model.notes import Note
 from commscope.result.units import duration
 
