@@ -39,11 +39,11 @@ class Matching:
 class _Matcher:
     def __init__(self, run: RunTables) -> None:
         self.run, self.comms, self.membership = run, run.tables.comms, resolve_groups(run)
-        self.group = groups_of_threads(run, self.membership)
+        self.group, in_doubt = groups_of_threads(run, self.membership)
         self.match = np.full(len(self.comms), NONE, np.int64)
         self.is_pair = np.isin(self.comms.op, POINT_TO_POINT)
         alone = (self.comms.group_size == 1) | ((self.membership.sizes[self.group] == 1) & (self.group >= 0))
-        self.eligible = (self.comms.direction != P2P) & ~alone & (len(run.ranks) > 1)
+        self.eligible = (self.comms.direction != P2P) & ~alone & ~in_doubt & (len(run.ranks) > 1)
 
     def accept(self, rows: Array, ids: Array, count: int) -> None:
         """Takes these groups of rows as matches, where they have two or more members."""

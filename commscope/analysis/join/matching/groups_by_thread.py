@@ -12,11 +12,14 @@ import numpy as np
 from commscope.analysis.join.clocks import fit_clocks
 from commscope.analysis.join.matching.by_end_time import candidate_groups
 from commscope.analysis.join.matching.groups import Membership
+from commscope.analysis.join.matching.thread_pools import in_order, pools_of
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.groupby import (
     NONE,
     Array,
+    argmin_by,
     count_by,
+    count_distinct_by,
     distinct,
     first_by,
     group_ids,
@@ -31,39 +34,49 @@ from commscope.model.vocabulary import BARRIER, POINT_TO_POINT
 _LEAST_WAITS = 5  # fewer can fall together by chance
 _FAR = 4  # times as far apart
 _RAGGED_NS = 2_000_000  # a thread may need this long to get a core
-_MOSTLY_WAITING = 0.5  # of the longest member's duration, at most, were all members in it
+_MOSTLY_WAITING = 0.5  # of a subgroup's time in a collective
 
 
-def groups_of_threads(run: RunTables, membership: Membership) -> Array:
-    """`membership.group`, filled in where one group fits a thread best."""
+def groups_of_threads(run: RunTables, membership: Membership) -> tuple[Array, Array]:
+    """By event: `membership.group`, filled in where one group fits a thread best; and whether several fit alike."""
     comms, found = run.tables.comms, membership.group.copy()
     on_gloo = comms.name.test(lambda name: name.startswith("gloo:")) & (comms.stream.codes >= 0)
     rows = np.flatnonzero(on_gloo & (found < 0) & ~np.isin(comms.op, POINT_TO_POINT))
 
+    pools = pools_of(run, rows)
+    pool = np.zeros(len(rows), np.int64) if pools is None else pools
+
     # Where all ranks run one program, the nth call of a step is the same on each, in one group or in its siblings.
-    rank_step = run.tables.places.rank_step[rows]
+    queue, _ = group_ids(run.tables.places.rank_step[rows], pool)
     call, calls = group_ids(
-        run.by_comm.step_index[rows], np.bincount(rank_step)[rank_step], ordinals(rank_step), comms.op[rows]
+        run.by_comm.step_index[rows], pool, np.bincount(queue)[queue], ordinals(queue), comms.op[rows]
     )
     alike = (count_by(call, calls) == len(run.ranks))[call]
-    rows, call = rows[alike], call[alike]
-    # So the first rank's thread stands for all of theirs, and their evidence adds up.
+    rows, call, pool = rows[alike], call[alike], pool[alike]
+    # So the first rank's thread, or its pool, stands for all of theirs, and their evidence adds up.
     first = rows[first_by(call, calls)[call]]
-    thread, threads = group_ids(run.by_comm.rank_index[rows], comms.timeline[first], comms.stream.codes[first])
+    owner, _ = group_ids(run.by_comm.rank_index[rows], comms.timeline[first])
+    thread, threads = group_ids(owner, comms.stream.codes[first] if pools is None else pool)
 
     tested = np.flatnonzero(comms.op[rows] <= BARRIER)
     own, group = candidate_groups(run, membership, rows[tested])
-    options = _Options(rows[tested[own]], thread[tested[own]], group, group_ids(call[tested[own]], group)[0], threads)
+    at = tested[own]
+    place = None if pools is None else (owner[at], pool[at])
+    options = _Options(rows[at], thread[at], group, group_ids(call[at], group)[0], threads, place)
 
-    def placed(offset_ns: Array) -> Array:
-        found[rows] = options.best_groups(run, membership, offset_ns)[thread]
+    def placed(fits: Array) -> Array:
+        found[rows] = options.best_groups(fits)[thread]
         return found.copy() if _ties_hosts(run, found, rows[found[rows] >= 0]) else membership.group.copy()
 
-    as_recorded = placed(np.zeros(len(run.ranks), np.int64))
+    fits, in_doubt = options.fitting(run, membership, np.zeros(len(run.ranks), np.int64)), np.zeros(len(comms), bool)
+    as_recorded = placed(fits)
     if not len(own) or np.all(as_recorded[rows] >= 0):
-        return as_recorded
-    aligned = placed(fit_clocks(run, options.steadiest(run, membership)).offset_ns)
-    return aligned if np.all(aligned[rows] >= 0) else as_recorded
+        return as_recorded, in_doubt
+    aligned = placed(options.fitting(run, membership, fit_clocks(run, options.steadiest(run, membership)).offset_ns))
+    if np.all(aligned[rows] >= 0):
+        return aligned, in_doubt
+    in_doubt[rows] = (count_distinct_by(options.thread[fits], options.group[fits], threads) > 1)[thread]
+    return as_recorded, in_doubt & (as_recorded < 0)
 
 
 @dataclass(frozen=True)
@@ -75,30 +88,81 @@ class _Options:
     group: Array
     collective: Array
     threads: int
+    place: tuple[Array, Array] | None  # the timeline and its pool, where pools are known
 
-    def best_groups(self, run: RunTables, membership: Membership, offset_ns: Array) -> Array:
-        """By thread, or NONE."""
-        collective, count = self.collective, int(self.collective.max(initial=NONE)) + 1
-        duration = run.tables.comms.duration_ns[self.event]
+    def fitting(self, run: RunTables, membership: Membership, offset_ns: Array) -> Array:
+        """The rows whose group the thread may serve."""
+        if not len(self.event):
+            return np.zeros(0, bool)
+        collective, count = self.collective, int(self.collective.max()) + 1
         end = run.tables.comms.end_ns[self.event] - offset_ns[run.by_comm.rank_index[self.event]]
-        together = min_by(collective, end, count) - max_by(collective, end - duration, count)
-        has_wait = first_by(collective, count)[together < _MOSTLY_WAITING * max_by(collective, duration, count)]
-        spread = max_by(collective, end, count) - min_by(collective, end, count)
-        fits = _fits(self.thread, self.threads, self.group, together[collective], spread[collective])
-        return _best_groups(self.thread, self.threads, self.group, membership.recorded, fits, has_wait)
+        last_start = max_by(collective, end - run.tables.comms.duration_ns[self.event], count)[collective]
+        first_end, last_end = (fold(collective, end, count)[collective] for fold in (min_by, max_by))
+        size, spread = membership.recorded[self.group], last_end - first_end
+        fits = _fits(self.thread, self.threads, self.group, first_end - last_start, spread)
+        fits = self._in_order(membership, fits) & (size > 1)
+        fits &= ~self._ends_in_parts(fits, size, spread, self._wander_ns(run))
+        return self._in_order(membership, fits & ~self._waits_for_others(fits, size, last_start, last_end))
 
-    def steadiest(self, run: RunTables, membership: Membership) -> Array:
-        """A match by event, from which to tie clocks: whatever their offsets, members end a steady time apart."""
+    def best_groups(self, fits: Array) -> Array:
+        """By thread, or NONE. A member that is left with one group tells the others, and all must then agree."""
+        told = fits & (self._members(self._only_group(fits)[self.thread] == self.group) > 0)
+        best = self._only_group(told)
+        agreed = told & (self._members(best[self.thread] != self.group) == 0)
+        return np.where(count_by(self.thread[agreed], self.threads) > 0, best, NONE)
+
+    def _only_group(self, fits: Array) -> Array:
+        low, high = (fold(self.thread[fits], self.group[fits], self.threads) for fold in (min_by, max_by))
+        return np.where(low == high, low, NONE)
+
+    def _members(self, holds: Array) -> Array:
+        """For each row, of how many members of its collective this holds."""
+        return sum_by(self.collective, holds, int(self.collective.max(initial=NONE)) + 1)[self.collective]
+
+    def _in_order(self, membership: Membership, fits: Array) -> Array:
+        return fits if self.place is None else in_order(membership, *self.place, self.group, fits)
+
+    def _of_larger(self, fits: Array, size: Array) -> Array:
+        """For each row, that of its event in the largest group that fits."""
+        event, events = group_ids(self.event)
+        return argmin_by(event, -size * fits, events)[event]
+
+    def _waits_for_others(self, fits: Array, size: Array, last_start: Array, last_end: Array) -> Array:
+        """A group's subgroups fit too. But one whose members often stay on until others have come is not the whole."""
+        larger = self._of_larger(fits, size)
+        waited, left_early = last_start[larger] - last_start, last_end[larger] - last_end
+        waits = (size < size[larger]) & (waited > _MOSTLY_WAITING * (last_end - last_start))
+        waits &= left_early <= np.maximum(_MOSTLY_WAITING * waited, _RAGGED_NS)
+        option, options = group_ids(self.thread, self.group)
+        often: Array = (sum_by(option, waits, options) >= _LEAST_WAITS)[option]
+        return often
+
+    def _ends_in_parts(self, fits: Array, size: Array, spread_ns: Array, wander_ns: Array) -> Array:
+        """Siblings in lockstep fit their parent as well. But each ends together, at a time of its own."""
+        option, options = group_ids(self.thread, self.group)
+        spread, wander = (median_by(option, ns, options)[option] for ns in (spread_ns, wander_ns))
+        larger = self._of_larger(fits, size)
+        is_part = fits & (size < size[larger]) & (count_by(option, options) >= _LEAST_WAITS)[option]
+        is_part &= (_FAR * spread < spread[larger]) & (_FAR * wander < wander[larger])
+        in_parts: Array = self._members(count_by(larger[is_part], len(fits)) == 0) == 0
+        return in_parts
+
+    def _wander_ns(self, run: RunTables) -> Array:
+        """How far the members' ends are from their usual distances. No clock's offset changes that."""
         collective, count = self.collective, int(self.collective.max()) + 1
         end = run.tables.comms.end_ns[self.event]
         ahead = end - end[first_by(collective, count)[collective]]
         option, options = group_ids(self.thread, self.group)
-        varies = max_by(collective, np.abs(ahead - median_by(option, ahead, options)[option]), count)[collective]
-        unsteady = (sum_by(option, varies, options) // count_by(option, options))[option]
+        return max_by(collective, np.abs(ahead - median_by(option, ahead, options)[option]), count)[collective]
+
+    def steadiest(self, run: RunTables, membership: Membership) -> Array:
+        """A match by event, from which to tie clocks: whatever their offsets, members end a steady time apart."""
+        option, options = group_ids(self.thread, self.group)
+        unsteady = (sum_by(option, self._wander_ns(run), options) // count_by(option, options))[option]
         rows = np.flatnonzero(membership.recorded[self.group] > 1)
         rows = rows[unsteady[rows] == min_by(self.thread[rows], unsteady[rows], self.threads)[self.thread[rows]]]
         match = np.full(len(run.tables.comms), NONE, np.int64)
-        match[self.event[rows]] = collective[rows]
+        match[self.event[rows]] = self.collective[rows]
         return match
 
 
@@ -122,16 +186,3 @@ def _fits(thread: Array, threads: int, group: Array, together_ns: Array, end_spr
     closest = min_by(thread[fits], spread[fits], threads)[thread]
     fitting: Array = fits & (spread // _FAR <= np.maximum(np.maximum(closest, together // _FAR**2), _RAGGED_NS))
     return fitting
-
-
-def _best_groups(thread: Array, threads: int, group: Array, recorded: Array, fits: Array, waits: Array) -> Array:
-    """By thread, or NONE. `waits` has a row for each collective in which a member waited longer than it transferred."""
-    fits = fits & (recorded[group] > 1)
-    # A group's subgroups fit too, so the largest wins.
-    largest = fits & (recorded[group] == max_by(thread[fits], recorded[group[fits]], threads)[thread])
-    best = min_by(thread[largest], group[largest], threads)
-    # Siblings in lockstep fit their parent as well. That is no doubt if members often wait longer than they transfer.
-    seldom = count_by(group[waits[largest[waits]]], len(recorded)) < _LEAST_WAITS
-    doubtful = largest & (count_by(thread[fits & ~largest], threads) > 0)[thread] & seldom[group]
-    sure = (best == max_by(thread[largest], group[largest], threads)) & (count_by(thread[doubtful], threads) == 0)
-    return np.where(sure, best, NONE)
