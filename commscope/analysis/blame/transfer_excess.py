@@ -17,7 +17,9 @@ from commscope.columnar.groupby import (
     argmin_by,
     count_distinct_by,
     first_by,
+    gather,
     group_ids,
+    lookup,
     max_by,
     median_by,
     min_by,
@@ -35,6 +37,8 @@ _MOSTLY = 0.5  # of a route's transfers in a step, by time; one that is slow in 
 _ROUTE_BITS = 2**40 - 1  # enough to tell a million routes apart
 _LEAST_SAMPLES = 3  # with fewer, the median of transfers that lack members may itself hold a wait
 _FEW_ROUTES = 32  # of one class; among more, the slowest healthy route is no quicker than the slowest healthy transfer
+_SHARED_SLOWER = 2  # times as long as alone; sharing a link makes no transfer's part of the time that long
+_ONE_FAULT = 4  # times the excess, as a share; one link does not slow a route that much more than another
 _LEAST_NS = 20_000  # about the latency of a small collective
 
 
@@ -77,7 +81,8 @@ class TransferClasses:
     peer_class: Classes
     route: Array
     shared: Array  # with other transfers on its link
-    timed: Array  # its length says something of a link
+    unshared_class: Classes  # that it would be in with the link to itself
+    timed: Array  # its length says something of a link, unless it is shared
     untraced: Array
     lone: Array  # the collectives of one member, whose partners have no trace
     lone_place: Classes
@@ -99,10 +104,11 @@ class TransferClasses:
         lone = np.flatnonzero(untraced & (collectives.members == 1))
         places, peers = lone_places(job, lead[lone], kind[lone], _LEAST_SHARE)
         # Between processes of one host, gloo's speed is that of whichever cores are free.
-        timed = ~shared & ~(job.run.by_comm.on_cpu[lead] & (collectives.hosts == 1))
+        unshared = Classes.of(kind, collectives.hosts, collectives.complete, np.zeros(count, bool))
+        timed = ~(job.run.by_comm.on_cpu[lead] & (collectives.hosts == 1))
         lone_times = Samples.of(places, np.zeros(len(lone), np.int8), job.run.tables.comms.duration_ns[lead[lone]])
         times = TransferTimes(alike, Samples.of(classes, tag, collectives.transfer_ns), lone_times)
-        return TransferClasses(classes, route, shared, timed, untraced, lone, places, peers), times
+        return TransferClasses(classes, route, shared, unshared, timed, untraced, lone, places, peers), times
 
 
 @dataclass(frozen=True)
@@ -167,9 +173,20 @@ def compare_transfers(job: MatchedJob, classes: TransferClasses, run: UsualTrans
     noise = sigmas(int(run.lengths.samples.sum())) * (usual - low)
     margin = np.clip(noise, _LEAST_SHARE * usual, _MOST_SHARE * usual)
     excess = (took - usual) * ((took - usual > np.maximum(margin, _LEAST_NS)) & judged & classes.timed)
-    beside_copy = (excess > 0) & complete & _beside_copies(job, classes.peer_class.ids, excess > 0)
-    blamed = _common_member(job, classes.route, (excess > 0) & complete & ~beside_copy, usual)
-    return Transfers(usual, excess, beside_copy, run.has_siblings[rows], classes.route, blamed)
+    # How much a shared transfer cost is unknown. But its part of the link's time can show that its route is slow.
+    alone, part = np.where(classes.shared, _unshared_ns(classes, run), usual), job.links.fair_ns[job.collectives.last]
+    is_slower = classes.shared & classes.timed & (alone > 0) & (part > _SHARED_SLOWER * alone)
+    more = np.where(is_slower, part - alone, excess)
+    beside_copy = (more > 0) & complete & _beside_copies(job, classes.peer_class.ids, more > 0)
+    more = more * (complete & ~beside_copy)
+    blamed = np.where(excess > 0, _common_member(job, classes.route, more, alone.clip(min=0)), NONE)
+    return Transfers(usual, excess, beside_copy & (excess > 0), run.has_siblings[rows], classes.route, blamed)
+
+
+def _unshared_ns(classes: TransferClasses, run: UsualTransfers) -> Array:
+    """By collective: how long its like usually takes with the link to itself, or NONE."""
+    rows = lookup((run.lengths.key,), (classes.unshared_class.keys,))
+    return gather(run.lengths.usual_ns, rows[classes.unshared_class.ids])
 
 
 def _beside_copies(job: MatchedJob, peer_class: Array, slow: Array) -> Array:
@@ -219,18 +236,22 @@ def _routes(job: MatchedJob, lead: Array) -> Array:
     return hashed
 
 
-def _common_member(job: MatchedJob, route: Array, slow: Array, usual_ns: Array) -> Array:
+def _common_member(job: MatchedJob, route: Array, excess_ns: Array, usual_ns: Array) -> Array:
     """A slow route shows only that one of its members has a bad link. Where slow routes cross, that is the one."""
     step_index = job.run.by_comm.step_index[job.collectives.last]
-    own, count = group_ids(route, step_index)
+    slow, (own, count) = excess_ns > 0, group_ids(route, step_index)
+    share = (sum_by(own, excess_ns, count) / np.maximum(sum_by(own, usual_ns * slow, count), 1))[own]
     mostly = (sum_by(own, usual_ns * slow, count) >= _MOSTLY * sum_by(own, usual_ns, count))[own]
     rows = np.flatnonzero(slow[job.waits.collective])
     collective, rank_index = job.waits.collective[rows], job.run.by_comm.rank_index[rows]
     own, count = group_ids(rank_index, step_index[collective])
-    counted = mostly[collective]
+    worst = max_by(own, (share * mostly)[collective], count)[own]
+    counted = mostly[collective] & (_ONE_FAULT * share[collective] >= worst)
     routes = count_distinct_by(own[counted], route[collective[counted]], count)[own]
     most = routes == max_by(collective, routes, len(route))[collective]
-    is_unique = (sum_by(collective, most, len(route)) == 1)[collective] & most & (routes > 1)
+    is_unique = (
+        (sum_by(collective, most, len(route)) == 1)[collective] & most & (routes > 1) & (counted | ~mostly[collective])
+    )
     blamed = np.full(len(route), NONE, np.int32)
     blamed[collective[is_unique]] = rank_index[is_unique]
     return blamed
