@@ -69,7 +69,7 @@ class Comparison:
         columns = (
             moved,
             time[rows],
-            *(own * complete for own in (moved, time[rows], job.links.fair_ns[last], lost)),
+            *(own * complete for own in (moved, time[rows], job.links.busy_ns[last], lost)),
             link,
             link * ~complete,
         )

@@ -11,6 +11,7 @@ from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.join.wait_split import Collectives, Waits
 from commscope.columnar.columns import lean
 from commscope.columnar.groupby import NONE, Array, count_by, group_ids, max_by, min_by, order_by, run_starts, sum_by
+from commscope.columnar.intervals import Axis
 from commscope.model.vocabulary import ALL_TO_ALL, P2P, POINT_TO_POINT
 
 _SLIGHT = 0.05  # of its duration; a shorter overlap is only a ragged end
@@ -27,6 +28,7 @@ class SharedLinks:
     delayed_ns: Array  # how long its collective queued after the last member had arrived
     transfer_ns: Array  # the time that it had the link, in that queue
     fair_ns: Array  # or its part by size of the time that it shared
+    busy_ns: Array  # likewise, by its own rank's spans. gloo's members end apart, and the queue then adds up to less
     is_shared: Array
 
     @staticmethod
@@ -63,10 +65,24 @@ class SharedLinks:
         by_size = sum_by(busy, transfer[rows], count)[busy] * size / np.maximum(sum_by(busy, size, count), 1)[busy]
         fair[rows] = np.where(min_by(busy, size, count)[busy] > 0, by_size, transfer[rows])
         fair = fair if is_shared.any() else transfer
-        return SharedLinks(comm, after, queued, np.maximum(-overlap, 0), lean(delayed), transfer, fair, is_shared)
+        spans = _by_own_spans(run, waits, link, np.flatnonzero(is_shared), fair) if is_shared.any() else fair
+        slack = np.maximum(-overlap, 0)
+        return SharedLinks(comm, after, queued, slack, lean(delayed), transfer, fair, spans, is_shared)
 
     def faster_by(self, factor: float) -> Array:
         """The change in each transfer. The faster a link, the less is shared, and the more each takes its fair part."""
         fairness = min(max(factor - 1, 0), 1)
         change: Array = (self.fair_ns * fairness + self.transfer_ns * (1 - fairness)) / factor - self.transfer_ns
         return change
+
+
+def _by_own_spans(run: RunTables, waits: Waits, link: Array, rows: Array, fair_ns: Array) -> Array:
+    """These events ran at once. They share, by size, the time from their first start to their last end."""
+    comms, ns, (link, links) = run.tables.comms, fair_ns.astype(float), group_ids(link[rows])
+    starts, ends, sizes = (comms.start_ns + waits.wait_ns)[rows], comms.end_ns[rows], comms.bytes[rows]
+    axis = Axis.of(link, starts, ends, links)
+    busy = axis.cover(link, starts, ends)
+    own = np.searchsorted(busy.ends, axis.place(link, ends)).clip(max=len(busy.ends) - 1)
+    total, least = sum_by(own, sizes, len(busy.ends)), min_by(own, sizes, len(busy.ends))
+    ns[rows] = np.where(least[own] > 0, ((busy.ends - busy.starts) / np.maximum(total, 1))[own] * sizes, ns[rows])
+    return ns

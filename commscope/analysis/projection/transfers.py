@@ -9,15 +9,13 @@ from itertools import product
 
 import numpy as np
 
-from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.projection.axes import Axes, in_forward_pass
 from commscope.analysis.projection.collective_model import Algorithm, Load
 from commscope.analysis.projection.layout import AXIS_WORDS, Layout, Placement
 from commscope.analysis.projection.links import RECORDING, Fabric, Measured, Route
 from commscope.base.errors import CommscopeError
-from commscope.columnar.groupby import NONE, Array, first_by, group_ids, min_by, sum_by
-from commscope.columnar.intervals import Axis
+from commscope.columnar.groupby import Array, first_by, group_ids, sum_by
 from commscope.model.reference import Curve
 from commscope.model.vocabulary import ALL_GATHER, ALL_REDUCE, BARRIER, OPS, REDUCE_SCATTER
 from commscope.result.units import percent
@@ -62,7 +60,7 @@ class Transfers:
         job, last = joined.job, joined.job.collectives.last
         self._job, self._axes, self._layout, self._counted = job, axes, axes.layout, counted
         self.on_cpu, op = job.run.on_cpu, job.run.tables.comms.op[last]
-        mean = sum_by(job.waits.collective, _link_ns(job), len(last)) / job.collectives.members
+        mean = sum_by(job.waits.collective, job.links.busy_ns, len(last)) / job.collectives.members
         self.ns: Array = np.where(job.is_pair[last], job.collectives.transfer_ns, mean)
         self._bytes = np.where(op == BARRIER, 0, job.collectives.bytes).astype(float)
         rows, forward = np.flatnonzero(axes.axis.codes >= 0), in_forward_pass(joined) & (op == ALL_GATHER)
@@ -177,23 +175,6 @@ class Transfers:
                 times[LIKELY:] = np.maximum(times[LIKELY:], took * factors[0])
                 times[LOW] = np.maximum(times[LOW], took * min(factors) * (new.per_host >= old.per_host))
         return np.where(sizes < 0, np.nan, times)
-
-
-def _link_ns(job: MatchedJob) -> Array:
-    """By communication event. Those that ran at once share, by size, the time from their first start to their last end.
-
-    The queue of `job.links` adds up to less than that where a collective's members end apart, as gloo's may.
-    """
-    comms, ns = job.run.tables.comms, job.links.fair_ns.astype(float)
-    rows = np.flatnonzero(job.links.is_shared)
-    link, links = group_ids(comms.timeline[rows], np.where(job.run.by_comm.on_cpu, NONE, job.matching.group)[rows])
-    starts, ends = (comms.start_ns + job.waits.wait_ns)[rows], comms.end_ns[rows]
-    axis = Axis.of(link, starts, ends, links)
-    busy = axis.cover(link, starts, ends)
-    run, sizes = np.searchsorted(busy.ends, axis.place(link, ends)).clip(max=len(busy.ends) - 1), comms.bytes[rows]
-    total, least = sum_by(run, sizes, len(busy.ends)), min_by(run, sizes, len(busy.ends))
-    ns[rows] = np.where(least[run] > 0, ((busy.ends - busy.starts) / np.maximum(total, 1))[run] * sizes, ns[rows])
-    return ns
 
 
 def _on_new_link(route: Route, op: int, placed: Placement, sizes: Sequence[Array]) -> Array:
