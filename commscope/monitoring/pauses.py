@@ -13,8 +13,8 @@ from commscope.columnar.groupby import Array
 from commscope.monitoring.attempt import Attempt
 from commscope.steplog import slots
 from commscope.steplog.changes import LEAST_STALL_NS
+from commscope.steplog.routine import ALIKE, are_alike
 
-_GROWN = 2  # times the like pauses before it; storage varies this much from one save to the next
 _REMEMBERED = 5  # like pauses
 _COMMON, _COMMON_STEPS = 0.4, 50  # what is done in this share of so many steps is part of the step
 _LEAST_ON_SCHEDULE = 3  # pauses, if none has failed to come since
@@ -103,7 +103,7 @@ def _is_traced(attempt: Attempt, first: int, last: int) -> bool:
 def _excuse(pause: Pause, costs_ns: list[int], is_whole: bool = True) -> None:
     """The first of its kind has nothing to be held to."""
     like_ns = statistics.median_high(costs_ns[-_REMEMBERED:] or [pause.cost_ns])
-    has_grown = pause.is_long and pause.cost_ns > max(_GROWN * like_ns, like_ns + LEAST_STALL_NS)
+    has_grown = pause.is_long and pause.cost_ns > max(ALIKE * like_ns, like_ns + LEAST_STALL_NS)
     pause.routine_ns = like_ns if has_grown else pause.cost_ns
     costs_ns += [pause.cost_ns] * is_whole
 
@@ -115,7 +115,7 @@ def _find_schedules(attempt: Attempt, pauses: list[Pause]) -> None:
         for second in firsts[at + 1 : at + 1 + _MOST_BETWEEN]:
             if stalls[first].kind:
                 break
-            if stalls[second].kind or not 1 / _GROWN < stalls[second].cost_ns / stalls[first].cost_ns < _GROWN:
+            if stalls[second].kind or not are_alike(stalls[second].cost_ns, stalls[first].cost_ns):
                 continue
             terms, costs_ns = range(first, attempt.count, second - first), list[int]()
             for step in terms if _is_kept(attempt, terms, stalls, hidden) else ():

@@ -13,12 +13,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from commscope.steplog.routine import HISTORY_STEPS
+
 LEAST_STALL_NS = 200 * 10**6  # a scheduler or a collector takes less from any job now and then
 LEAST_TRACED_LOSS_NS = 10**9  # a change must have cost this much to be worth a trace, which costs about the same
 CONTENDS = 0.25  # of a cost; only the stepping thread's wait for a core is known, and other threads wait too
 RUN_STEPS = 8  # slow steps that make a slowdown; one of them may be quick
 _WARM_UP_STEPS = 3  # they compile, tune and connect
-_LEAST_HISTORY, _HISTORY_STEPS = 10, 200
+_LEAST_HISTORY = 10
 _LATELY_STEPS = 50  # a slowdown is held to these, so that an earlier change of pace does not count as noise
 _STALL_SHARE, _SLOWDOWN_SHARE = 0.25, 0.1  # of the usual step
 _STALL_SPREADS, _SLOWDOWN_SPREADS = 4, 1.5  # times the distance from the median to P90, where steps vary
@@ -50,7 +52,7 @@ class _Level:
     """A pace of the job, and the change that led to it."""
 
     def __init__(self, steps_ns: Iterable[float] = (), change: Change | None = None) -> None:
-        self.steps_ns, self.change = deque(steps_ns, _HISTORY_STEPS), change
+        self.steps_ns, self.change = deque(steps_ns, HISTORY_STEPS), change
         self.usual_ns = self.mean_ns = self.margin_ns = self.stall_ns = self.error_ns = 0.0
         self._added = 0
         if self.steps_ns:
@@ -144,7 +146,7 @@ class Changes:
             self._levels.append(_Level((step_ns for _, step_ns in run), change))
             self._recent.clear()
             self.finish()
-        elif len(run) >= _HISTORY_STEPS:
+        elif len(run) >= HISTORY_STEPS:
             self.finish()
 
     def _settle(self, step: int, step_ns: float) -> None:
@@ -184,7 +186,7 @@ class Changes:
 
     def _look_for_drift(self, step: int, level: _Level) -> None:
         """By the mean, which also shows steps that are slow by turns."""
-        if 2 * len(level.steps_ns) < _HISTORY_STEPS:
+        if 2 * len(level.steps_ns) < HISTORY_STEPS:
             return
         self._best_ns = min(self._best_ns or level.mean_ns, level.mean_ns)
         margin_ns = max(_SLOWDOWN_SHARE * self._best_ns, _DRIFT_ERRORS * level.error_ns, _LEAST_SLOWDOWN_NS)

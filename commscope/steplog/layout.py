@@ -10,7 +10,9 @@ from pathlib import Path
 
 REQUEST = ".capture-request.json"  # which `commscope capture` writes, and rank 0 takes
 EXITED = ".exited"  # in an attempt's folder, once `commscope monitor` has seen its job end
-SETTLING_STEPS = 2  # after a window, ranks wait for the one that wrote its trace last
+# After a window, ranks wait for the one that wrote its trace last: in the first step, or in the second if the host
+# runs ahead of its device.
+SETTLING_STEPS = 2
 MOST_WINDOW_STEPS = 100  # a profiler holds all of its events in the job's memory
 LOG_NAME = re.compile(r"rank(\d{1,7})\.(\d{1,9})\.steplog")
 _ATTEMPT_NAME = re.compile(r"\d{8}-\d{6}\.\d{3}")

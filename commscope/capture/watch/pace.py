@@ -9,7 +9,8 @@ import statistics
 from collections import deque
 from time import monotonic_ns, time_ns
 
-_HISTORY_STEPS = 200  # a steady median that still follows a job whose pace changes
+from commscope.steplog.routine import HISTORY_STEPS
+
 # A false alarm costs one file, which the next step deletes. So the limit errs on the early side.
 _LEAST_LIMIT_NS = 5 * 10**9
 _TIMES_USUAL = 10
@@ -22,8 +23,8 @@ class Pace:
         """A job that is watched for weeks should not write evidence at each pause that is a little longer."""
         self._least_ns = _MOST_MARGIN_NS if is_patient else _LEAST_LIMIT_NS
         self._fixed_ns = None if hang_after is None else round(hang_after * 1e9)
-        self._steps_ns: deque[int] = deque(maxlen=_HISTORY_STEPS)
-        self._ends_ns: deque[tuple[int, int]] = deque(maxlen=_HISTORY_STEPS)
+        self._steps_ns: deque[int] = deque(maxlen=HISTORY_STEPS)
+        self._ends_ns: deque[tuple[int, int]] = deque(maxlen=HISTORY_STEPS)
         self._longest_ns = 0
         self.step = 0
         self.began_ns = monotonic_ns()

@@ -13,6 +13,14 @@ Faults = Mapping[str, float]
 """What a window shows, by name, each with its weight. One fault may show in many windows, and needs only one."""
 
 
+def delete_trace(path: Path) -> None:
+    """Ascend's is a folder."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 class Shelf:
     def __init__(self, room: int) -> None:
         self._room = room
@@ -38,10 +46,7 @@ class Shelf:
         if len(self._faults) > self._room:
             mildest = min(reversed(self._faults), key=self._weight)
             del self._faults[mildest]
-            if mildest.is_dir():
-                shutil.rmtree(mildest)
-            else:
-                mildest.unlink(missing_ok=True)
+            delete_trace(mildest)
 
     def _new(self, faults: Faults) -> dict[str, float]:
         return {

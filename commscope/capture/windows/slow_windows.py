@@ -13,14 +13,11 @@ from dataclasses import dataclass, field
 
 from commscope.capture.windows.kept_traces import Faults
 from commscope.capture.windows.shared_store import Board, Numbers
+from commscope.steplog.layout import SETTLING_STEPS
+from commscope.steplog.routine import ALIKE, HISTORY_STEPS, are_alike
 
-_HISTORY_STEPS = 200  # a steady median that still follows a job whose pace changes
-# Ranks pause for different times between windows, and the quick ones then wait for the slowest. They do so in the
-# first step, or in the second if the host runs ahead of its device.
-_SETTLING_STEPS = 2
 _NOTICEABLE = 1.1  # times the median; less is jitter, and not worth a call to the store
 _LEAST_LASTING = 3  # steps in a window; the median of fewer is one stall's
-_ALIKE = 2  # times; storage and collectors vary this much from one pause to the next
 _MOST_STALLS = 32  # that are remembered, to tell those that come on a schedule
 _SPARE = 1.0  # the weight of a window that may have a slot only while nothing else needs it
 
@@ -47,8 +44,8 @@ class SlowSteps:
 
     def __init__(self, threshold: float, board: Board) -> None:
         self._threshold, self._board = threshold, board
-        self._steps_ns: deque[int] = deque(maxlen=_HISTORY_STEPS)
-        self._drains_ns: deque[int] = deque(maxlen=_HISTORY_STEPS)
+        self._steps_ns: deque[int] = deque(maxlen=HISTORY_STEPS)
+        self._drains_ns: deque[int] = deque(maxlen=HISTORY_STEPS)
         self._pause_ns = 0
         self._best_ns = 0  # the lowest that the median has been, so that a slowdown cannot creep up on it
         self._own: dict[int, Numbers] = {}  # by window
@@ -87,7 +84,7 @@ class SlowSteps:
         # What is saved in most steps is part of the step.
         found = {f"saved {step}": 1 for step in saves} if 2 * len(saves) <= len(steps_ns) + 1 else {}
         for index, step_ns in enumerate(steps_ns):
-            settles = index < _SETTLING_STEPS
+            settles = index < SETTLING_STEPS
             if step_ns >= min(self._threshold, _NOTICEABLE if settles else self._threshold) * usual_ns:
                 found[f"step {window + index}"] = step_ns + self._pause_ns * settles
         self._board.raise_to(str(window), found)
@@ -99,7 +96,7 @@ class SlowSteps:
             own["pause"] *= 2  # a guess at the longest pause of a peer
         agreed = self._board.agree(f"{window}/agreed", own)
         steps_ns, usual_ns = _by_step(agreed, "step"), agreed["usual"]
-        settling = [step for step in steps_ns if step < window + _SETTLING_STEPS]
+        settling = [step for step in steps_ns if step < window + SETTLING_STEPS]
         steps_ns |= {step: steps_ns[step] - agreed["pause"] for step in settling}
         slow_ns = {step: ns for step, ns in steps_ns.items() if ns >= self._threshold * usual_ns}
         only_paused = bool(settling) and not any(step in slow_ns for step in settling)
@@ -122,7 +119,7 @@ class SlowSteps:
         for step in sorted(excess_ns):
             if (save := step if step in costs_ns else step - 1) in costs_ns:
                 earlier_ns = [ns for other, ns in costs_ns.items() if other < save]
-                if not earlier_ns or excess_ns[step] <= _ALIKE * max(earlier_ns):
+                if not earlier_ns or excess_ns[step] <= ALIKE * max(earlier_ns):
                     routine.append(step)
                 costs_ns[save] = max(costs_ns[save], excess_ns[step])
         kept = {*list(costs_ns)[-1:], *sorted(costs_ns, key=costs_ns.__getitem__)[-2:]}
@@ -134,14 +131,14 @@ class SlowSteps:
         if not agreed["lasts"]:
             self._slowdown = None
             return {}
-        if not self._slowdown or agreed["usual"] >= _ALIKE * self._slowdown.level_ns:
+        if not self._slowdown or agreed["usual"] >= ALIKE * self._slowdown.level_ns:
             self._slowdown = _Slowdown(f"from step {window}", agreed["usual"])
         self._slowdown.weight += agreed["steps"] * (agreed["usual"] / agreed["best"] - 1)
         return {self._slowdown.name: self._slowdown.weight}
 
     def _repeats(self, step: int, weight: float) -> dict[str, float]:
         """Three like stalls at even gaps are on a schedule, as evaluations are. The first stands for the others."""
-        like = {other for other, own in self._stalls if 1 / _ALIKE < (own - 1) / (weight - 1) < _ALIKE}
+        like = {other for other, own in self._stalls if are_alike(own - 1, weight - 1)}
         self._stalls.append((step, weight))
         return {f"step {second}": _SPARE for second in like if 2 * second - step in like}
 
