@@ -49,10 +49,19 @@ class Ordered(msgspec.Struct):
     request: str | None = None
 
 
+class Counted(msgspec.Struct):
+    """What a rank's TCP connections sent in some steps around a window."""
+
+    first: _Count  # of the window
+    steps: Annotated[int, msgspec.Meta(ge=1, le=_LATEST_NS)]
+    sent: dict[str, tuple[_Count, _Count]]  # by connection: bytes, and the microseconds that they took
+
+
 class Line(msgspec.Struct):
     header: Header | None = None
     overdue: Sampled | None = None
     window: Ordered | None = None
+    connections: Counted | None = None
     error: str | None = None
 
 

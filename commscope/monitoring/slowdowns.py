@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from commscope.monitoring.attempt import Attempt
+from commscope.monitoring.link_blame import blame_link
 from commscope.monitoring.log_blame import blame_cores, blame_onset
 from commscope.monitoring.pauses import routine_steps
 from commscope.monitoring.schema import Blame
@@ -30,8 +31,10 @@ def blame_change(attempt: Attempt, change: Change, documents: Documents, is_live
     files = attempt.traces(window) if window else []
 
     blame = for_cores = _blame_cores(attempt, change, last)
-    if blame is None and (slow := _document(attempt, window, documents)):
-        blame = blame_window(slow, _document(attempt, _healthy(attempt), documents), added_ns)
+    if blame is None and window and (slow := _document(attempt, window, documents)):
+        blame = blame_window(slow, _document(attempt, healthy := _healthy(attempt), documents), added_ns)
+        if healthy and (blame.cause == "network" or (blame.cause is None and blame.rank is None)):
+            blame = blame_link(attempt, window, healthy, added_ns, blame)
     if blame is None or (blame.rank is None and blame.cause is None and not for_cores):
         onset = blame_onset(attempt, change.first_step, added_ns, change.base_ns) if change.kind == "slowdown" else None
         blame = replace(onset, evidence=onset.evidence + (blame.evidence if blame else [])) if onset else blame

@@ -26,8 +26,8 @@ class LogFile:
         packed = slots.pack(entry)
         if isinstance(entry, slots.Slot):
             self._allowance += _NOTE_BYTES_A_STEP * (entry.kind == slots.STEP)
-        elif "overdue" in entry:
-            if len(packed) > self._allowance:
+        elif "overdue" in entry or "connections" in entry:
+            if "overdue" in entry and len(packed) > self._allowance:
                 return
             self._allowance -= len(packed)
         self._held.append(packed)

@@ -13,10 +13,12 @@ from time import monotonic, time_ns
 
 from commscope.capture import environment
 from commscope.capture.guard import Part
+from commscope.capture.monitor.connections import Connections
 from commscope.capture.monitor.log_file import LogFile
 from commscope.capture.monitor.peers import Orders
 from commscope.capture.monitor.trigger import Trigger
 from commscope.capture.settings import Settings
+from commscope.capture.windows.kept_traces import delete_trace
 from commscope.steplog import layout, slots
 from commscope.steplog.layout import Window
 
@@ -42,6 +44,7 @@ class Scribe:
         self._settings, self._rank, self._overdue = settings, place.rank, overdue
         self._poll_s = min(max(place.world_size / _POLLS_A_SECOND, _LEAST_POLL_S), _MOST_POLL_S)
         self._orders, self._ordering = Orders(attempt), Part("no trace can be recorded")
+        self._connections, self._counting = Connections(), Part("a slow link cannot be named")
         self._trigger = None if place.rank else Trigger(settings, self._poll_s)
         header = {"rank": place.rank, "world_size": place.world_size, "host": socket.gethostname()}
         self._log = LogFile(
@@ -69,6 +72,7 @@ class Scribe:
             # A job that stands still can record nothing, and its store may be what has gone.
             if self._step != step:
                 self._ordering.run(self._order)
+                self._counting.run(self._count)
             elif monotonic() - self._written_s >= _OVERDUE_EVERY_S:
                 self._written_s = monotonic()
                 for entry in self._overdue():
@@ -76,6 +80,7 @@ class Scribe:
             self._log.flush()
             self._move_traces()
         self._take_entries()
+        self._counting.run(self._count)
         self._log.flush()
         self._move_traces()
 
@@ -94,6 +99,10 @@ class Scribe:
             self._orders.give(window)
             self.window = window
             self._log.add({"window": vars(window)})
+
+    def _count(self) -> None:
+        if note := self._connections.look(self.window, self._step):
+            self._log.add(note)
 
     def _move_traces(self) -> None:
         while self.traces:
@@ -117,7 +126,7 @@ class Scribe:
                 shutil.move(path, hidden)
                 hidden.rename(target / f"rank{self._rank}{path.name[path.name.rindex('.steps') :]}")
             finally:
-                _delete(hidden)
+                delete_trace(hidden)
 
     def _make_room(self) -> None:
         """This rank's oldest traces go, those of earlier attempts first."""
@@ -126,13 +135,6 @@ class Scribe:
             ours = set(layout.attempts_in(self._settings.out))
             own = [path for path in found if path.parents[1] in ours and path.parent != self._healthy]
             for path in sorted(own, key=lambda path: path.stat().st_mtime_ns)[: -self._settings.keep]:
-                _delete(path)
+                delete_trace(path)
                 with contextlib.suppress(OSError):  # the last rank to leave it succeeds
                     path.parent.rmdir()
-
-
-def _delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
