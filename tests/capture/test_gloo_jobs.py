@@ -67,8 +67,8 @@ def test_every_rank_keeps_the_one_stall_among_200_steps_with_no_shared_folder_an
 def test_stalls_at_the_edges_of_windows_are_kept_by_every_rank(jobs, tmp_path):
     # The first step of one window; the last of another, where rank 0 feels it only in the next; and the job's last.
     late = [[0, 7, 1.5, "start"], [1, 21, 1.5, "end"], [1, 33, 1.5, "start"]]
-    profile = {"out": "host{rank}", "skip": 2, "steps": 5, "keep_slow": 20, "keep": 9}
-    processes = jobs.ddp(steps=34, step_s=0.02, late=late, profile=profile)
+    profile = {"out": "host{rank}", "skip": 2, "steps": 5, "keep_slow": 6, "keep": 9}
+    processes = jobs.ddp(steps=34, step_s=0.1, late=late, profile=profile)
     expected = ["steps17-21", "steps22-26", "steps32-33", "steps7-11"]
     assert windows(tmp_path / "host0") == windows(tmp_path / "host1") == expected
     assert steps(tmp_path / "host0" / "rank0.steps7-11.pt.trace.json.gz") == [7, 8, 9, 10, 11]
@@ -76,8 +76,8 @@ def test_stalls_at_the_edges_of_windows_are_kept_by_every_rank(jobs, tmp_path):
 
 
 def test_a_peer_that_is_slow_to_restart_its_profiler_makes_no_slow_step_and_no_culprit(jobs, tmp_path):
-    profile = {"out": "traces", "skip": 2, "steps": 5, "keep_slow": 20, "keep": 9}
-    jobs.ddp(steps=17, step_s=0.02, slow_stop_s=1.0, late=[[0, 10, 1.5, "start"]], profile=profile)
+    profile = {"out": "traces", "skip": 2, "steps": 5, "keep_slow": 6, "keep": 9}
+    jobs.ddp(steps=17, step_s=0.1, slow_stop_s=1.0, late=[[0, 10, 1.5, "start"]], profile=profile)
     assert windows(tmp_path / "traces") == ["steps7-11"] * 2
     result = analyze_json(tmp_path / "traces")
     assert [step["step"] for step in result["steps"]] == [8, 9, 10, 11]  # 7 waited for rank 1's profiler
@@ -87,7 +87,7 @@ def test_a_peer_that_is_slow_to_restart_its_profiler_makes_no_slow_step_and_no_c
 
 def test_routine_checkpoints_take_no_slot_and_no_blame_beside_a_smaller_stall(jobs, tmp_path):
     late = [*([0, step, 1.0, "save"] for step in (5, 12, 20)), [1, 17, 0.6, "start"]]
-    jobs.ddp(record={"steps": 7, "keep_slow": 20}, steps=23, step_s=0.02, late=late)
+    jobs.ddp(record={"steps": 7, "keep_slow": 4, "keep": 1}, steps=23, step_s=0.02, late=late)
     assert windows(tmp_path / "traces") == ["steps16-22"] * 2
     result = analyze_json(tmp_path / "traces")
     worst = max(result["steps"], key=lambda step: step["duration_ns"])
@@ -104,7 +104,7 @@ def test_a_lasting_slowdown_outweighs_a_stall_that_was_slower_than_any_of_its_st
 
 def test_rank_0_keeps_its_store_up_for_a_peer_that_ends_later(jobs, tmp_path):
     late = [[0, 11, 1.0, "start"], [1, 12, 1.0, "exit"]]
-    first, second = jobs.ddp(record={"steps": 6, "keep_slow": 20, "keep": 1}, step_s=0.02, late=late)
+    first, second = jobs.ddp(record={"steps": 6, "keep_slow": 4, "keep": 1}, step_s=0.02, late=late)
     assert windows(tmp_path / "traces") == ["steps8-11"] * 2
     assert (len(first.err.splitlines()), second.err) == (1, "")
 
