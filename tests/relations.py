@@ -67,7 +67,9 @@ def the_terminal_shows_the_leading_step(d, text):
     expected = [
         f"{percent(step.exposed_fraction)} of {step.unit or 'the time'} ({duration(step.exposed_comm_ns)} of ",
         f"exposed communication {step.exposed_fraction:.0%}",
-        f"Exposed {duration(step.exposed_comm_ns)} of {duration(step.comm_ns)} of communication",
+        f"Exposed {duration(step.exposed_comm_ns)} of {duration(step.comm_ns)} of communication"
+        if step.overlap_fraction != 0
+        else f"Exposed all {duration(step.exposed_comm_ns)} of communication",
     ]
     yield from (f"the terminal lacks {words}" for words in expected if words not in text)
     parts = re.findall(rf"{TIME} (?:moving data|waiting for peers|unknown)\b", text.partition(" Exposed ")[2])

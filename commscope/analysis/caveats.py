@@ -94,7 +94,7 @@ def limit_notes(document: Document, run: RunTables) -> list[Note]:
         ),
         noted(
             NoteCode.HIDDEN_TRANSFERS,
-            "Low-latency MoE kernels move data while no kernel runs, so the trace understates communication.",
+            "Low-latency MoE kernels move data while none of them runs, so the trace understates communication.",
             bool(document.experts and document.experts.hidden_transfers),
         ),
         noted(

@@ -109,7 +109,7 @@ def _told(step: Change, subject: str) -> str:
     return (
         f"{subject} {verb} from {duration(step.base_ns)} to {duration(step.new_ns)} "
         f"({signed_duration(step.change_ns)}, {signed_percent(step.change_fraction)})"
-        + f", which is within the noise between steps (±{duration(step.noise_ns)})"
+        + f", which is within what noise could give (±{duration(step.noise_ns)})"
         * step.is_noise
     )
 
@@ -134,7 +134,7 @@ def _certainty(change: StepChange) -> list[str]:
     if step.noise_ns is None:
         return ["Whether that is noise is unknown: it takes several like steps in each run."] * bool(change.main_parts)
     if step.noise_ns and abs(step.change_ns or 0) > step.noise_ns:
-        said.append(f"That is beyond the noise between steps (±{duration(step.noise_ns)}).")
+        said.append(f"That is beyond what noise could give (±{duration(step.noise_ns)}).")
     if change.exposure_sign and exposed.noise_ns and (step.is_noise or exposed.is_noise or not said):
         said.append(
             f"The change in exposed communication ({signed_duration(exposed.change_ns)}) is "

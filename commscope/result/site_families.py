@@ -58,6 +58,6 @@ def within_family(site: Site) -> str:
     if site.is_bucket:
         return f"the last of {site.calls} buckets" if site.call == site.calls else f"bucket {site.call} of {site.calls}"
     numbered = [part for part in site.path if re.search(r"[._ \[/-]\d+(?![\dA-Za-z])", part) and part in site.label]
-    alike = " with the calls of its size" * (site.count > _ONE_CALL)
+    alike = " (with the others of its size)" * (site.count > _ONE_CALL)
     call = [f"call {site.call} of {site.calls}{alike}"] if site.call else []
     return ", ".join([*numbered[:1], *call]) or site.label

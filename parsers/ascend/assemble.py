@@ -26,7 +26,7 @@ from commscope.parsers.common.limits import BARELY_USED
 
 _HCCL_TASK = re.compile(r"AicpuKernel$|^(SDMA|UBDMA|REDUCE_ASYNC\w*|RDMA_\w*SEND)$")
 _ONLY_COMMUNICATION = (
-    "Ranks have only a summary of their communication, so their compute and exposure are unknown. "
+    "Ranks have only a summary of their communication, so they are left out of the compute and the exposure. "
     "Add their trace_view.json, kernel_details.csv or profiler database."
 )
 _NO_DEVICE_WORK = (

@@ -88,7 +88,7 @@ def files(incident: Incident) -> str | None:
 def schedule_phrase(schedule: Schedule) -> str:
     if schedule.every_steps:
         return f"{schedule.count:,} pauses of {length(schedule.median_ns)}, one every {schedule.every_steps:,} steps"
-    return f"{plural(schedule.count, schedule.kind)} of {length(schedule.median_ns)}"
+    return f"{plural(schedule.count, schedule.kind)}, typically of {length(schedule.median_ns)}"
 
 
 def capture_phrase(capture: Capture) -> str:

@@ -37,7 +37,7 @@ def _facts(document: Document, hang: Hang) -> list[str]:
         "First timeout": hang.timed_out_at and f"{hang.timed_out_at}, by the log's clock",
         "Function": hang.function,
         "Also behind": behind and rank_list(behind),
-        "Job": f"{plural(size, 'rank')}, of which {len(document.ranks):,} are on record" if size else None,
+        "On record": f"{len(document.ranks):,} of {plural(size, 'known rank')}" if size else None,
     }
     return [f"{name}: {value}" for name, value in facts.items() if value]
 

@@ -17,7 +17,7 @@ def serving_rows(serving: Serving | None) -> list[tuple[str, str, int]]:
     return [
         *((row.phase.capitalize(), iteration_phrase(row), 2) for row in serving.phases),
         ("By size", "; ".join(filter(None, (_trend(serving, row.phase) for row in serving.phases))), 2),
-        ("All-reduce", "; ".join(calls), 2),
+        ("All-reduce", "on average, " * bool(calls) + "; ".join(calls), 2),
         ("KV traffic", "for each rank, " * bool(serving.kv) + "; ".join(map(kv_phrase, serving.kv)), 2),
         ("Hand-over", hand_over_phrase(serving.hand_over) if serving.hand_over else "", 2),
     ]

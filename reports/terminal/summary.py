@@ -191,6 +191,8 @@ def _exposure(step: Phase) -> str:
     if step.exposed_comm_ns is None:
         return f"{UNKNOWN}, {whole}"
     content = f"{duration(step.exposed_comm_ns)} {whole}"
+    if step.overlap_fraction == 0:  # on the ranks where it is known, which may communicate less than the others
+        content = f"all {duration(step.exposed_comm_ns)} of communication{per(step)}"
     if step.exposed_wait_ns is None or not step.exposed_comm_ns:
         return content
     rest = step.exposed_comm_ns - step.exposed_wait_ns - (step.exposed_transfer_ns or 0)

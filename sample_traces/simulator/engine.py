@@ -40,7 +40,7 @@ class Engine:
         self.hosts = Hosts(spec, spec.world_size)
         self.stages = [Stage(ranks, spec) for ranks in np.arange(spec.world_size).reshape(stages, -1)]
         self.collectives: list[Collective] = []
-        self.wait_ns: Ints = np.zeros(spec.world_size, np.int64)
+        self.waits: list[tuple[Ints, Ints, Ints]] = []  # each collective's members, their starts and their waits
         # Unlike Generator, RandomState gives the same numbers in every numpy release.
         self._random = np.random.RandomState([spec.seed, 0])
         self._seq: Counter[tuple[str, int]] = Counter()
@@ -161,7 +161,7 @@ class Engine:
         shortest_ns = durations_ns.min(axis=1)
         waits_ns = durations_ns - shortest_ns[:, None]
         if op != "send_recv":
-            self.wait_ns[members] += waits_ns
+            self.waits.append((members, starts_ns, waits_ns))
         last_rank = members[np.arange(len(members)), starts_ns.argmax(axis=1)]
         collective = Collective(op, axis, self._step, self._seq[counter], last_rank, shortest_ns, waits_ns.max(axis=1))
         self.collectives.append(collective)

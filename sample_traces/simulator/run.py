@@ -53,7 +53,6 @@ class Run:
         # Subtract a rank's offset to get rank 0's clock as the run starts. It then grows by the rank's drift.
         self.clock_offsets_ns: Ints = engine.hosts.offset_ns
         self.clock_drift_ppm: Floats = engine.hosts.drift_ppm
-        self.wait_ns: Ints = engine.wait_ns  # in collectives, hidden or not; sends and receives do not count
 
     def write_kineto(
         self,
@@ -88,6 +87,17 @@ class Run:
         """Members by the table's group name, such as "tp-0". A group's position here is its name in Kineto traces."""
         axes = self._engine.axes.values()
         return {name: row.tolist() for axis in axes for name, row in zip(axis.group_names(), axis.members, strict=True)}
+
+    @cached_property
+    def wait_ns(self) -> Ints:
+        """In one collective or more, hidden or not. Sends and receives do not count."""
+        spans = sorted(own for call in self._engine.waits for own in zip(*(a.ravel().tolist() for a in call), strict=True))
+        total_ns, until_ns = np.zeros(self.world_size, np.int64), dict[int, int]()
+        for rank, start_ns, wait_ns in spans:
+            begin_ns = max(start_ns, until_ns.get(rank, start_ns))
+            until_ns[rank] = max(start_ns + wait_ns, begin_ns)
+            total_ns[rank] += until_ns[rank] - begin_ns
+        return total_ns
 
     @cached_property
     def step_ns(self) -> Ints:

@@ -138,7 +138,7 @@ def test_a_change_within_the_noise_between_steps_is_given_no_reason():
     diff = diff_runs(steps_run([20, 19, 21, 20]), steps_run([20, 21.5, 19.5, 20.5]))
     # Each has three steady steps that vary by 1 ms, which is 5% of exposed time and so a noisy machine's.
     assert diff.step.is_noise and diff.parts[2].noise_ns == 4 * MS
-    assert "within the noise between steps" in diff.headline and "moved" not in diff.headline
+    assert "within what noise could give" in diff.headline and "moved" not in diff.headline
     assert (diff.ops[0].change_ns, diff.ops[0].reason) == (MS // 2, None)
 
 
@@ -147,7 +147,7 @@ def test_a_change_beyond_the_noise_says_so_with_the_gates_interval(order):
     diff = diff_runs(*[steps_run([20, 19, 21, 20]), steps_run([30, 31, 29, 30])][::order])
     # Student's t for four degrees, times the error of a difference of two means of three.
     assert diff.step.noise_ns == pytest.approx(2.132 * (2 / 3) ** 0.5 * MS, rel=1e-3)
-    assert "beyond the noise between steps (±1.74 ms)" in diff.headline and "What moved most" in diff.headline
+    assert "beyond what noise could give (±1.74 ms)" in diff.headline and "What moved most" in diff.headline
 
 
 def test_more_bytes_are_no_noise_and_one_step_measures_none():

@@ -83,7 +83,7 @@ def _heaviest(stages: Sequence[StageLoad], cost: int, each: str, lacks_ranks: bo
         f"The heaviest {'recorded ' * lacks_ranks}stage ({stage_ranks(heavy[0])}) computes for "
         f"{duration(heavy[0].compute_ns)}{each}, and the lightest ({stage_ranks(lightest)}) for "
         f"{duration(lightest.compute_ns)}"
-        + (f", by the {timed} of their {size} ranks whose compute is known." if timed < size else ".")
+        + (f". Compute is known for {timed} of these {size} ranks." if timed < size else ".")
         + f" {plural(others, 'other stage')} {'are' if others > 1 else 'is'} about as heavy." * bool(others)
     )
 

@@ -238,7 +238,7 @@ def _evidence(scene: Scene, stacks: Sequence[HangStack], mute: set[int], suspect
     lines += islice(_lags(scene), _MOST_PLACES)
     if suspects and scene.circle:
         lines.append(_circle_line(scene.circle))
-    lines += [f"also on record, but tied to no suspect: {fault.text}" for fault in aside[:_MOST_PLACES]]
+    lines += [f"also on record: {fault.text}" for fault in aside[:_MOST_PLACES]]
     if log.stuck:
         lines.append(f"PyTorch's watchdog got stuck on {rank_list(log.stuck)}")
     errors = [fault for fault in log.faults if fault.kind in ("error", "raised")]

@@ -256,7 +256,7 @@ def test_each_rank_is_told_in_its_own_call_and_a_circle_is_remarked_on():
         "Rank 1 timed out in all_reduce #2 of group g, awaiting rank 2.",
         "Ranks 1-3 waited for each other in a circle (1 for 2, 2 for 3, 3 for 1), so the waits alone do not show who "
         "began it.",
-        "Also on record, but tied to no suspect: device 5 stopped answering.",
+        "Also on record: device 5 stopped answering.",
     ]
     assert (result.hang.timed_out_at, whereabouts(result, result.hang)) == (
         "2024-04-08 02:55:04",
