@@ -87,7 +87,7 @@ def run_in_processes(function: Callable[[Item], Value], items: Sequence[Item], j
 
 @contextmanager
 def while_waiting(prepare: Callable[[], object]) -> Iterator[None]:
-    """Calls it if this process comes to wait for workers. It must only load what is later loaded anyway."""
+    """Calls it if this process comes to wait for workers. It must only do early what is later done anyway."""
     _for_a_wait.append(prepare)
     try:
         yield

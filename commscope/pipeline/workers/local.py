@@ -14,7 +14,7 @@ from commscope.analysis.reduce.slicing import Sliceable
 from commscope.analysis.reduce.tables import Reduction
 from commscope.base.errors import CommscopeError
 from commscope.base.memory import release_freed_memory
-from commscope.base.processes import run_in_processes
+from commscope.base.processes import run_in_processes, while_waiting
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
 from commscope.pipeline.workers.tasks import Batch, ReducedBatch, reduce_batch
@@ -72,9 +72,14 @@ class LocalWorkers:
         jobs = at_once()
         parts = list(run_in_processes(partial(_join_and_keep, stored, self.scratch), slices, jobs))
         kept = [tables or job for (_, tables), job in zip(parts, slices, strict=True)]
-        return [facts for facts, _ in parts], lambda function: [
-            *run_in_processes(partial(_on_kept, stored, function), kept, jobs)
-        ]
+
+        def each(function: Callable[[Any], Any]) -> list[Any]:
+            # No slice is joined again, and deleting so much takes seconds, which can pass beside the workers' time.
+            spent = [own.path for own in stored] * all(tables for _, tables in parts)
+            with while_waiting(lambda: [path.unlink(missing_ok=True) for path in spent]):
+                return [*run_in_processes(partial(_on_kept, stored, function), kept, jobs)]
+
+        return [facts for facts, _ in parts], each
 
 
 def _join(stored: Sequence[Spilled], job: SliceJob) -> tuple[Any, Any]:

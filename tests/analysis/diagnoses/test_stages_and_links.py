@@ -28,7 +28,7 @@ def pipeline_rows(work):
 
 def test_stages_are_in_the_order_of_their_transfers_whatever_their_ranks():
     numbers = {0: 3, 1: 0, 2: 1, 3: 2}
-    rows = [row | {"rank": numbers[row["rank"]]} for row in pipeline_rows([10_000, 10_000, 30_000, 30_000])]
+    rows = [row | {"timeline": numbers[row["timeline"]]} for row in pipeline_rows([10_000, 10_000, 30_000, 30_000])]
     assert [stage.ranks for stage in analyze_rows(rows).topology.stages] == [[0, 3], [1, 2]]
 
 

@@ -38,9 +38,10 @@ def exposed_pieces(work: Work, buckets: Buckets, waits: Waits, comms: Array, by_
     turns = _turns(work, comms, kernels)
     pieces = ExposedPieces.concat([own.pieces(cover, reason) for reason, cover in covers.items() for own in turns])
 
+    if not len(rows := np.flatnonzero(pieces.reason == Reason.BLOCKING)):
+        return pieces
     launched_before = np.empty(len(events), np.int64)  # compute alone
     launched_before[by_launch] = np.cumsum(events.kind[by_launch] < COMM) - (events.kind[by_launch] < COMM)
-    rows = np.flatnonzero(pieces.reason == Reason.BLOCKING)
     own = comms[pieces.comm[rows]]
     between = launched_before[next_kernel(work.starts[own] + pieces.offset_ns[rows])] - launched_before[own]
     pieces.reason[rows[between > 0]] = Reason.OUTLASTED

@@ -44,7 +44,8 @@ def explain_idling(
 ) -> tuple[IdleTotals, IdleSpans]:
     """`kept` says which rank steps to look at."""
     events, axis, count = work.events, work.axis, len(rank_steps)
-    idle = Cover.of(axis.begins, axis.ends) - buckets.busy
+    has_launches = np.any(events.launch_ns != NONE)  # with none, no idling has a known reason
+    idle = Cover.of(axis.begins, axis.ends if has_launches else axis.begins) - buckets.busy
     # A server's pause for want of requests ends where its step begins, so that gap lies in two rank steps.
     edges = axis.place(rank_steps.timeline, rank_steps.start_ns)
     edges = distinct(edges[idle.within(edges - 1, edges + 1) == 2])
