@@ -91,7 +91,9 @@ class Run:
     @cached_property
     def wait_ns(self) -> Ints:
         """In one collective or more, hidden or not. Sends and receives do not count."""
-        spans = sorted(own for call in self._engine.waits for own in zip(*(a.ravel().tolist() for a in call), strict=True))
+        spans = sorted(
+            own for call in self._engine.waits for own in zip(*(a.ravel().tolist() for a in call), strict=True)
+        )
         total_ns, until_ns = np.zeros(self.world_size, np.int64), dict[int, int]()
         for rank, start_ns, wait_ns in spans:
             begin_ns = max(start_ns, until_ns.get(rank, start_ns))
