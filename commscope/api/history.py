@@ -63,7 +63,7 @@ class Moment(Stored):
         with _read(path, replace(request, explain_step=None)) as (run, status):
             moment = moments.chosen(run, status, at, request.explain_step)
         super().__init__(moment)
-        self._write_up = moment_write_up(status, moment, run.hangs.get(moment.incident.id) if moment.incident else None)
+        self._write_up = moment_write_up(status, moment, run.hangs)
 
     def to_markdown(self) -> str:
         return self._write_up.markdown()

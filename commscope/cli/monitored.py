@@ -39,7 +39,7 @@ def explain_run(folder: str, at: str | None, outputs: tuple[str | None, ...], op
     (json_path, markdown, html_path), step = outputs, options.pop("explain_step")
     run, status = _read(folder, options, outputs)
     moment = moments.chosen(run, status, at, step)
-    write_up = moment_write_up(status, moment, run.hangs.get(moment.incident.id) if moment.incident else None)
+    write_up = moment_write_up(status, moment, run.hangs)
     if json_path:
         shared.emit(json_path, shared.json_text(moment))
     if markdown:

@@ -31,8 +31,7 @@ def _is_monitored(path: str) -> bool:
     if not is_url(path := path.removeprefix("file://")):
         return layout.is_monitored(path)
     given = matches(path)[0]
-    inside = entries(given) if given.named and is_folder(given) else []
-    attempts = [given, *inside] if inside else []
+    attempts = [given, *entries(given)] if given.named and is_folder(given) else []
     return any(
         layout.LOG_NAME.fullmatch(file.path.name)
         for attempt in attempts

@@ -12,7 +12,7 @@ from commscope.model.batches import EMPTY, PREFILL, by_batch
 from commscope.model.events import Events
 from commscope.model.iterations import LEAST_REQUEST_WAIT_NS
 
-# SGLang marks each turn of its scheduler's loop, and each that has no batch. Older releases show them as Python frames.
+# SGLang marks each turn of its scheduler's loop, and each that has no batch. With stacks, they are Python frames too.
 _TURN = re.compile(r"^scheduler\.recv_requests$|\.py\(\d+\): recv_requests$")
 _IDLE_TURN = re.compile(r"^scheduler\.idle$|scheduler\.py\(\d+\): on_idle$")
 _LEAST_TURNS = 3  # a stall touches two, so more ran no batch
