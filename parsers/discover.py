@@ -74,7 +74,8 @@ def find_files(paths: Sequence[str | os.PathLike[str]], scratch: Path) -> list[F
 
 def sort_out(given: Sequence[File], scratch: Path) -> Discovery:
     found, files = Discovery([], [], []), []
-    begun = dict(at_once(partial(_begun, scratch), [file for file in given if file.remote]))
+    remote = [file for file in given if file.remote]
+    begun = dict(at_once(partial(_begun, sum(file.stored_bytes for file in remote), scratch), remote))
     for file in given:
         files += _open(begun.get(file.path, file), scratch, found)
     for module in FORMATS:
@@ -85,15 +86,18 @@ def sort_out(given: Sequence[File], scratch: Path) -> Discovery:
     return found
 
 
-def _begun(scratch: Path, file: File) -> tuple[Path, File]:
-    file = kept_if_small(file, scratch)
+def _begun(run_bytes: int, scratch: Path, file: File) -> tuple[Path, File]:
+    file = kept_if_small(file, run_bytes, scratch)
     with suppress(InputError):  # `_open` meets it again, and tells
         file = _with_head(file)
     return file.path, file
 
 
 def _with_head(file: File) -> File:
-    return file if file.head else replace(file, head=ByteStream(file.content, file.label, HEAD_BYTES).head())
+    if file.head:
+        return file
+    head = (stream := ByteStream(file.content, file.label, HEAD_BYTES)).head()
+    return replace(file, head=head, is_compressed=stream.is_compressed)
 
 
 def _offer(format_: Format, files: list[File], found: Discovery) -> list[File]:

@@ -10,7 +10,7 @@ from commscope.options.read_options import ReadOptions
 from commscope.parsers.ascend.exports.lanes import is_ascend
 from commscope.parsers.chrome.dialects import read_dialect
 from commscope.parsers.io.bytestream import ByteStream
-from commscope.parsers.io.sources import HEAD_BYTES, File, Source
+from commscope.parsers.io.sources import HEAD_BYTES, File, Source, Streamed
 from commscope.parsers.kineto.recorded import is_step_times, step_times_of, with_record
 from commscope.parsers.kineto.serving import aside_by_name
 from commscope.parsers.trace_json.container import read_spans
@@ -26,7 +26,7 @@ def claim(files: Sequence[File]) -> list[Source]:
     """Any JSON: a trace's header can be too long to tell more from the first bytes."""
     times = [file for file in files if is_step_times(file)]
     files = [file for file in files if file not in times and (_JSON.match(file.head) or _is_commented_trace(file.head))]
-    return [Source.of(__name__, *same, *step_times_of(same[0], times)) for same in with_copies(files)]
+    return [Streamed.of(__name__, *same, *step_times_of(same[0], times)) for same in with_copies(files)]
 
 
 def _is_commented_trace(head: bytes) -> bool:
@@ -41,8 +41,7 @@ def stated_ranks(source: Source) -> range | None:
 
 
 def read(source: Source, options: ReadOptions) -> Trace:
-    path = source.files[0].path
-    spans, notes = read_spans(path, source.label, options.jobs)
+    spans, notes = read_spans(source.files[0].content, source.label, options.jobs)
     if is_ascend(spans):
         from commscope.parsers.ascend.profile import read_lone_timeline
 

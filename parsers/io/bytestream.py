@@ -31,11 +31,11 @@ EXPANSION_ALLOWANCE_BYTES = 1 << 30  # a repetitive file this small does no harm
 
 
 class ByteStream:
-    """Iterate once for the content. Afterwards `cut_short` tells whether the compressed stream was incomplete."""
+    """Iterate once for the content. Afterwards it tells whether it `is_compressed`, and if so whether `cut_short`."""
 
     def __init__(self, path: Path | Remote, label: str | None = None, block_bytes: int = BLOCK_BYTES) -> None:
         self.path, self.label, self._block_bytes = path, label or str(path), block_bytes
-        self.cut_short = False
+        self.cut_short = self.is_compressed = False
         self._stored_bytes = self._unused_bytes = 0  # read from a compressed file, and of those not yet inflated
         self._within_limit = False
 
@@ -48,7 +48,7 @@ class ByteStream:
         content = chain([first], raw)
         if encoding := stream_encoding(first):
             yield from _skip(to_utf8(content, encoding), offset)
-        elif offset and not self._stored_bytes:
+        elif offset and not self.is_compressed:
             yield from self.raw_blocks(offset)
         else:
             yield from _skip(content, offset)
@@ -67,7 +67,8 @@ class ByteStream:
             with self.path.open("rb") as file:
                 magic = file.read(_MAGIC_BYTES)
                 file.seek(seek)
-                if magic.startswith((GZIP, ZSTD)):
+                self.is_compressed = magic.startswith((GZIP, ZSTD))
+                if self.is_compressed:
                     yield from self._limited(self._gunzip(file) if magic.startswith(GZIP) else self._unzstd(file), file)
                 else:
                     yield from iter(lambda: file.read(self._block_bytes), b"")
@@ -77,19 +78,19 @@ class ByteStream:
     def estimated_bytes(self) -> int:
         """About how long the content is, from how far its beginning expands."""
         with self.path.open("rb") as file:
-            size, content = file.seek(0, os.SEEK_END), 0
+            magic, size, content = file.read(_MAGIC_BYTES), file.seek(0, os.SEEK_END), 0
+        if not magic.startswith((GZIP, ZSTD)):
+            return size
         for block in self.raw_blocks():
             content += len(block)
-            if not self._stored_bytes:
-                return size
             if content >= _SAMPLE_BYTES:
                 break
         else:
             return content
         estimate = size * content // self._stored_bytes
+        if not magic.startswith(GZIP):
+            return estimate
         with self.path.open("rb") as file:
-            if file.read(len(GZIP)) != GZIP:
-                return estimate
             file.seek(-4, os.SEEK_END)
             stated = int.from_bytes(file.read(4), "little")  # exact, but modulo 2**32
         stated += max(round((estimate - stated) / 2**32), 0) * 2**32

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 STDIN = "-"
 _SMALL_BYTES = 256 << 10  # arrives as soon as its head would, so it is fetched once
+_SMALL_RUN_BYTES = 32 << 20  # arrives before each worker would have set up a client of its own
 _REQUESTS_AT_ONCE = 16  # hide a store's latency, and are within its client's pool of connections
 
 
@@ -106,9 +107,9 @@ def _file_at(remote: "Remote", named: bool) -> File:
     return File(Path("/", f"{hidden:x}", *escaped.split("/")), remote.label, named, remote=remote)
 
 
-def kept_if_small(file: File, scratch: Path) -> File:
+def kept_if_small(file: File, run_bytes: int, scratch: Path) -> File:
     """Or if its server does not tell its size, and so cannot send a part of it."""
-    if not file.remote or (file.remote.size or 0) > _SMALL_BYTES:
+    if not file.remote or (file.stored_bytes > _SMALL_BYTES and run_bytes > _SMALL_RUN_BYTES):
         return file
     return replace(file, remote=file.remote.fetch(scratch / uuid.uuid4().hex))
 
@@ -131,8 +132,8 @@ def file_on_disk(file: File) -> Iterator[File]:
 
 @contextmanager
 def on_disk(source: Source) -> Iterator[Source]:
-    """Readers seek, map and read on several cores, so what lies behind a URL is copied until the end of the block."""
-    if not any(file.remote for file in source.files):
+    """What its reader needs on disk, to seek in or to map, is copied there until the end of the block."""
+    if not any(file.remote for file in source.needed):
         yield source
         return
     with tempfile.TemporaryDirectory(prefix="commscope-") as folder:

@@ -19,6 +19,8 @@ from commscope.base.errors import CommscopeError, MissingExtra, NotFound, Refuse
 from commscope.base.urls import without_credentials
 
 _BLOCK_BYTES = 64 << 10  # nearly always holds a file's head, so that telling its format takes one request
+_MOST_BLOCK_BYTES = 16 << 20  # a request for so much costs little more than its bytes
+_GROWTH = 4  # times what has been read of a file is asked for next
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "url", "https": "url"}
 _REFUSALS = (401, 403)
 
@@ -37,6 +39,11 @@ class Remote:
     def label(self) -> str:
         return without_credentials(self.url)
 
+    @property
+    def sends_parts(self) -> bool:
+        """A web server may not, and what lies inside an archive would have to be inflated up to each part."""
+        return not self.url.lower().startswith("http") and "::" not in self.url.partition("://")[0]
+
     @contextmanager
     def open(self, mode: Literal["rb"]) -> Iterator[BinaryIO]:
         if self.copy:
@@ -44,7 +51,7 @@ class Remote:
                 yield file
             return
         with _asking(self.url) as store:
-            stored = store.open(self.path, mode, block_size=_BLOCK_BYTES, size=self.size)
+            stored = store.open(self.path, mode, block_size=_BLOCK_BYTES, cache_type="readahead", size=self.size)
         with stored, io.BufferedReader(_Guarded(stored, self.url)) as file:
             yield file
 
@@ -105,7 +112,7 @@ class _Guarded(io.RawIOBase):
     """A reader would take the OSError of a broken connection for a bad file."""
 
     def __init__(self, file: Any, url: str) -> None:
-        self._file, self._url = file, url
+        self._file, self._url, self._read = file, url, 0
 
     def readable(self) -> bool:
         return True
@@ -118,8 +125,11 @@ class _Guarded(io.RawIOBase):
         return int(self._file.tell())
 
     def readinto(self, buffer: Any, /) -> int:
+        if cache := getattr(self._file, "cache", None):
+            cache.blocksize = min(max(_GROWTH * self._read, _BLOCK_BYTES), _MOST_BLOCK_BYTES)
         with _asking(self._url):
             data = self._file.read(len(buffer))
+        self._read += len(data)
         buffer[: len(data)] = data
         return len(data)
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from commscope.parsers.io.remote import Remote
 
 HEAD_BYTES = 16 << 10  # enough to tell any format, and little enough to hold for 50,000 files
+LEAST_STREAMED_BYTES = 16 << 20  # less arrives sooner in one request than in parts
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,12 @@ class File:
     label: str  # how the user would name it; differs from the path inside an archive
     named: bool  # given as an argument, as opposed to found in a folder or archive
     head: bytes = field(default=b"", repr=False)  # the first HEAD_BYTES, decompressed, and in UTF-8 if text
-    remote: Remote | None = None  # behind a URL, `path` only tells its names. A format's `read` gets a copy on disk
+    remote: Remote | None = None  # behind a URL, `path` only tells its names. See `Source.needed`
+    is_compressed: bool = False  # known with the head
 
     @property
     def content(self) -> Path | Remote:
-        """What a format's `claim` may open."""
+        """What opens it, wherever it is."""
         return self.remote or self.path
 
     @property
@@ -48,9 +50,9 @@ class Source:
     files: Sequence[File]  # every file that it claims, read or not
     label: str
 
-    @staticmethod
-    def of(reader: str, *files: File, label: str | None = None) -> Source:
-        return Source(reader, [replace(file, head=b"") for file in files], label or files[0].label)
+    @classmethod
+    def of(cls, reader: str, *files: File, label: str | None = None) -> Source:
+        return cls(reader, [replace(file, head=b"") for file in files], label or files[0].label)
 
     @property
     def needed(self) -> Sequence[File]:
@@ -64,6 +66,19 @@ class Source:
     def for_another_machine(self) -> Source:
         """Which has another working folder, and fetches for itself."""
         return replace(self, files=[file.for_another_machine() for file in self.files])
+
+
+class Streamed(Source):
+    """Its reader takes the first file's `content` in parts, and no more than the head of any other."""
+
+    @property
+    def needed(self) -> Sequence[File]:
+        """To reach its part of a compressed file, each worker would fetch all that comes before."""
+        file = self.files[0]
+        if not file.remote or file.remote.copy:
+            return []
+        is_streamed = file.remote.sends_parts and not file.is_compressed and file.stored_bytes >= LEAST_STREAMED_BYTES
+        return [] if is_streamed else [file]
 
 
 def common_folder(labels: Sequence[str]) -> str:

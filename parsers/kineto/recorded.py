@@ -55,7 +55,7 @@ def with_record(header: Header, stated: dict[str, Any], files: Sequence[File]) -
         notes.append(noted(NoteCode.REPAIRED, f"The trace's {JOB_KEY} is damaged ({error}), and was left out."))
     for file in files:
         try:
-            times = msgspec.json.decode(ByteStream(file.path, file.label, HEAD_BYTES).head(), type=dict[str, _Steps])
+            times = msgspec.json.decode(ByteStream(file.content, file.label, HEAD_BYTES).head(), type=dict[str, _Steps])
             steps = UnprofiledSteps(times[STEPS_KEY].before, times[STEPS_KEY].after)
         except (msgspec.DecodeError, UnicodeDecodeError, KeyError, InputError):
             notes.append(noted(NoteCode.SKIPPED_FILES, f"{file.path.name} is damaged, and was left out."))

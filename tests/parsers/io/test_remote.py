@@ -11,8 +11,10 @@ import pytest
 import commscope
 from benchmarks.s3_server import free_port
 from commscope.base.urls import without_credentials
-from commscope.parsers.io import places
+from commscope.parsers.io import places, sources
+from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.io.remote import Remote
+from commscope.parsers.trace_json import container
 from tests.command import analyze_json
 from tests.command import commscope as run_command
 from tests.parsers.kineto.jobs import rank_trace
@@ -28,7 +30,13 @@ PASSWORD = "hunter2"
 def any_size(request, monkeypatch):
     """A small file is fetched once. Of a large one the head comes first, and the rest when it is read."""
     if request.param == "large":
-        monkeypatch.setattr(places, "_SMALL_BYTES", 0)
+        treat_as_large(monkeypatch)
+
+
+def treat_as_large(monkeypatch):
+    monkeypatch.setattr(places, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(places, "_SMALL_RUN_BYTES", 0)
+    monkeypatch.setattr(sources, "LEAST_STREAMED_BYTES", 0)
 
 
 @pytest.fixture
@@ -60,6 +68,35 @@ def test_a_sample_in_s3_gives_the_result_on_disk(s3, samples, name, any_size):
 @pytest.mark.parametrize("name", ["ascend/ddp_db_level1", "nsys/mpi_saxpy.sqlite.gz", "xplane/jax_rocm_xplane"])
 def test_a_real_run_in_s3_gives_the_result_on_disk(s3, corpus, name, any_size):
     assert analyze_files(s3(corpus / name)) == analyze_files(corpus / name)
+
+
+@pytest.fixture
+def long_trace(tmp_path, monkeypatch):
+    """Several requests long, in each of two workers' parts."""
+    treat_as_large(monkeypatch)
+    monkeypatch.setattr(container, "LEAST_PART_BYTES", 1)
+    kernel = {"ph": "X", "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "dur": 3, "args": {"device": 0}}
+    return write(tmp_path, {"traceEvents": [kernel | {"ts": 5 * at} for at in range(30_000)]}, "long.json")
+
+
+def test_a_long_trace_is_read_in_parts_and_never_copied(s3, long_trace, monkeypatch):
+    url = s3(long_trace)
+    monkeypatch.delattr(Remote, "fetch")
+    document = analyze_files(url, jobs=2)
+    assert document.summary.compute_ns == 30_000 * 3000 and document == analyze_files(long_trace)
+
+
+def test_a_trace_that_goes_while_it_is_streamed_is_not_taken_for_one_cut_short(s3, long_trace):
+    url = s3(long_trace)
+    stream = ByteStream(places.matches(url)[0].content, url, 1024).blocks()
+    next(stream)
+    pytest.importorskip("s3fs").S3FileSystem().rm(url)
+    with pytest.raises(commscope.CommscopeError, match="no such file"):
+        list(stream)
+
+
+def test_a_long_trace_from_a_web_server_that_sends_no_parts(web, long_trace):
+    assert analyze_files(f"{web.url}/long.json", jobs=2).summary.compute_ns == 30_000 * 3000
 
 
 def test_globs_archives_and_hidden_files(s3, job, any_size):
