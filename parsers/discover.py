@@ -7,11 +7,13 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from commscope.base.errors import CommscopeError, InputError, NotATrace
 from commscope.parsers.common import benchmark_output
@@ -47,8 +49,7 @@ _SAVED_RESULT = re.compile(rb'\s*\{\s*"(schema_version|verdict|clocks)"')
 _REPORT = re.compile(rb"(?s)<!doctype html>.*?<title>commscope: ")
 
 
-@dataclass(frozen=True)
-class Discovery:
+class Discovery(Struct, frozen=True):
     sources: list[Source]
     refused: list[tuple[File, InputError]]  # files that no format can read
     archives: list[File]

@@ -1,8 +1,10 @@
 """Claims Chrome trace JSON, and hands each file to its dialect."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from commscope.base.labels import LABELS_KEY, STEPS_SUFFIX
 from commscope.model.trace import Trace
@@ -51,5 +53,5 @@ def read(source: Source, options: ReadOptions) -> Trace:
     if isinstance(labels := spans.header.get(LABELS_KEY), dict):
         header = replace(header, labels={key: str(value) for key, value in labels.items()})
     times = [file for file in source.files[1:] if file.path.name.endswith(STEPS_SUFFIX)]
-    source = replace(source, files=[file for file in source.files if file not in times])
+    source = dataclasses.replace(source, files=[file for file in source.files if file not in times])
     return place_in_folder(replace(trace, header=with_record(header, spans.header, times)), source)

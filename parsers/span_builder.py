@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -117,8 +116,7 @@ class Arguments:
             return self._texts.values[value]
 
 
-@dataclass(frozen=True)
-class Timed(Columns):
+class Timed(Columns, frozen=True):
     """Complete spans, as a format found them."""
 
     row: Array  # in its Arguments

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
+from msgspec import Struct
 
 from commscope.model.arrow_io import labels_from_arrow, labels_to_arrow
 from commscope.model.notes import Note
@@ -27,8 +27,7 @@ class TableListing(msgspec.Struct, frozen=True):
     columns: dict[str, str]  # each one's type
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Struct, frozen=True):
     connection: Any  # to DuckDB, whose table ANSWER has the rows
     notes: Sequence[Note]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from msgspec import Struct, defstruct, structs
 
 from commscope.base.errors import CommscopeError
@@ -14,8 +12,7 @@ from commscope.result.report_data import Analysis
 from commscope.result.schema import Explanation, Postmortem
 
 
-@dataclass(frozen=True)
-class Explained:
+class Explained(Struct, frozen=True):
     analysis: Analysis
     postmortem: Postmortem | None
     is_hang: bool

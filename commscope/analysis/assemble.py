@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.advice.advise import advise, propose
@@ -38,26 +38,24 @@ from commscope.analysis.whatif.scenarios import CULPRITS, LEVEL, REFERENCE, Scen
 from commscope.analysis.whole_run import WholeRun
 from commscope.base.processes import in_background
 from commscope.columnar.groupby import sum_by
-from commscope.columnar.merging import merged
+from commscope.columnar.merging import Mergeable, merged
 from commscope.model.reference import Curve
 from commscope.options.request import Request
 from commscope.result.phase_names import is_judged
 from commscope.result.schema import Culprit, Document
 from commscope.result.timelines import Timelines
 
-_LEAST_NODES_TO_FORK = 5000  # fewer are replayed before a fork would have started
+_LEAST_NODES_TO_FORK = 1500  # fewer are replayed before a fork would have started
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     request: Request
     detail: Detail
     curves: Sequence[Curve] = ()
     jobs: int = 1  # the processes that one slice may use
 
 
-@dataclass(frozen=True)
-class _Seen:
+class _Seen(Mergeable, frozen=True):
     observations: Observations
     routes: Routes
 
@@ -69,8 +67,7 @@ def _observe(norms: Norms, hot: Sequence[int], joined: JoinedSlice) -> _Seen | N
     return _Seen(observe(joined.job, blame, norms, hot, joined.number), Routes.of(joined.job, blame.transfers))
 
 
-@dataclass(frozen=True)
-class _LastPass:
+class _LastPass(Struct, frozen=True):
     norms: Norms | None
     recipes: Sequence[Recipe]
     has_loader: bool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,13 +28,13 @@ from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.analysis.metrics.step_waits import StepWaits
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import Array, argmin_by, count_by, gather
+from commscope.columnar.merging import Mergeable
 from commscope.columnar.samples import Classes
 from commscope.model.reference import Curve
 from commscope.result.schema import Hang
 
 
-@dataclass(frozen=True)
-class Holdings(Columns):
+class Holdings(Columns, frozen=True):
     """How many of a step's communication events a slice has."""
 
     step_index: Array
@@ -46,8 +45,7 @@ class Holdings(Columns):
         return gather(self.slice, argmin_by(self.step_index, -self.events, count), 0)
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Mergeable, frozen=True):
     """Of some steps. Nothing in it grows with the steps that it is not of."""
 
     holdings: Holdings

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol, TypeVar
+
+from msgspec import Struct
 
 from commscope.analysis.blame.observe import Blame, Compared, Norms
 from commscope.analysis.join.matched_job import MatchedJob
@@ -14,8 +15,7 @@ from commscope.columnar.samples import Classes
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class JoinedSlice:
+class JoinedSlice(Struct, frozen=True):
     """Its tables by event, kept for the questions that only the whole run can ask."""
 
     number: int

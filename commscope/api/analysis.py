@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from commscope.api.inputs import Paths, Tables, Traces, as_paths, is_table, path_list
 from commscope.api.keys import Key, Rows, Stored, frame_of_arrow

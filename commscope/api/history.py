@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from commscope.api.keys import Key, Rows, Stored
 from commscope.base.errors import InputError
@@ -76,7 +77,7 @@ class Moment(Stored):
 
 @contextmanager
 def _read(path: str, request: Request) -> Iterator[tuple[MonitoredRun, schema.Status]]:
-    if any(value for name, value in vars(request).items() if name not in ("read", "scheduler")):
+    if any(value for name, value in asdict(request).items() if name not in ("read", "scheduler")):
         raise InputError(path, "is a monitored run, and an option is for a trace; give one of its `captures`")
     with opened_run(path, request) as (run, refresh):
         yield run, refresh()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import TypeAlias
+
+from msgspec.structs import replace
 
 from commscope.api.analysis import Result
 from commscope.api.inputs import Traces, as_paths, is_table

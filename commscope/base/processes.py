@@ -7,10 +7,12 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from commscope.base.errors import CommscopeError
@@ -79,21 +81,29 @@ def run_in_processes(function: Callable[[Item], Value], items: Sequence[Item], j
         yield from map(function, items)
         return
     with _pool(jobs) as pool:
-        values = pool.map(function, items)
-        while _for_a_wait:
+        futures = deque(pool.submit(function, item) for item in items)
+        if len(items) == jobs and _for_a_wait:
+            # No worker can make up for one that shares its core with this process, so the rest waits for a free core.
             _for_a_wait.pop()()
-        yield from values
+            wait(futures, return_when=FIRST_COMPLETED)
+        _prepare_during(futures)
+        while futures:
+            yield futures.popleft().result()
+
+
+def _prepare_during(futures: Iterable[Future[Any]]) -> None:
+    while _for_a_wait and not all(future.done() for future in futures):
+        _for_a_wait.pop()()
 
 
 @contextmanager
-def while_waiting(prepare: Callable[[], object]) -> Iterator[None]:
-    """Calls it if this process comes to wait for workers. It must only do early what is later done anyway."""
-    _for_a_wait.append(prepare)
+def while_waiting(*preparations: Callable[[], object]) -> Iterator[None]:
+    """Calls them in turn when this process waits for workers. They must only do early what is later done anyway."""
+    _for_a_wait.extend(reversed(preparations))
     try:
         yield
     finally:
-        if prepare in _for_a_wait:
-            _for_a_wait.remove(prepare)
+        _for_a_wait[:] = [each for each in _for_a_wait if each not in preparations]
 
 
 @contextmanager
@@ -104,7 +114,12 @@ def in_background(function: Callable[[], Value], jobs: int) -> Iterator[Callable
         yield lambda: value
         return
     with _pool(1, function) as pool:
-        yield pool.submit(_run_inherited).result
+        yield partial(_awaited, pool.submit(_run_inherited))
+
+
+def _awaited(future: Future[Value]) -> Value:
+    _prepare_during([future])
+    return future.result()
 
 
 def _run_inherited() -> Any:

@@ -1,13 +1,13 @@
-"""Tables as dataclasses of equally long columns, which the type checker can follow."""
+"""Tables as structs of equally long columns, which the type checker can follow."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from commscope.columnar.groupby import NONE, Array, gather
 
@@ -44,10 +44,11 @@ class _PickledConstant:
         return constant, self._arguments
 
 
-def _state(table: object) -> dict[str, Any]:
-    return {
-        k: _PickledConstant(c) if isinstance(c, np.ndarray) and _is_constant(c) else c for k, c in vars(table).items()
-    }
+def _pickled(table: Struct) -> tuple[Any, ...]:
+    columns = astuple(table)
+    return type(table), (
+        *(_PickledConstant(c) if isinstance(c, np.ndarray) and _is_constant(c) else c for c in columns),
+    )
 
 
 def _take(column: Array, rows: Array | slice) -> Array:
@@ -67,14 +68,13 @@ def _concat(parts: Sequence[Array]) -> Array:
     return filled[0] if len(filled) == 1 else np.concatenate(filled)
 
 
-@dataclass(frozen=True)
-class Labels:
+class Labels(Struct, frozen=True):
     """A column of text, as codes into distinct values. The code NONE is null."""
 
     codes: Array
     values: Sequence[str]
 
-    __getstate__ = _state
+    __reduce__ = _pickled
 
     @staticmethod
     def of(texts: Iterable[str | None]) -> Labels:
@@ -154,31 +154,25 @@ def _take_or_null(codes: Array, rows: Array) -> Array:
     return rows.astype(np.int32, copy=False) if is_identity else table.take(rows)
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(Struct, frozen=True):
     """Base of a table. Each field is an Array or Labels."""
 
-    __getstate__ = _state
+    __reduce__ = _pickled
 
     def __len__(self) -> int:
-        return len(next(iter(vars(self).values())))
+        return len(getattr(self, self.__struct_fields__[0]))
 
     def take(self: T, rows: Array | slice) -> T:
         """The rows at these indexes, or where a mask is true."""
-        columns = vars(self).items()
         if isinstance(rows, np.ndarray):  # numpy would do this for each column
             rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
-        taken: dict[str, Any] = {k: c[rows] if isinstance(c, Labels) else _take(c, rows) for k, c in columns}
-        return type(self)(**taken)
+        return type(self)(*(c[rows] if isinstance(c, Labels) else _take(c, rows) for c in astuple(self)))
 
     def replace(self: T, **columns: Any) -> T:
-        return dataclasses.replace(self, **columns)
+        return replace(self, **columns)
 
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
         """At least one table, end to end."""
-        columns: dict[str, Any] = {}
-        for name, first in vars(parts[0]).items():
-            same = [getattr(part, name) for part in parts]
-            columns[name] = Labels.concat(same) if isinstance(first, Labels) else _concat(same)
-        return cls(**columns)
+        columns = zip(*map(astuple, parts), strict=True)
+        return cls(*(Labels.concat(same) if isinstance(same[0], Labels) else _concat(same) for same in columns))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.base.errors import CommscopeError
-from commscope.columnar.groupby import NONE, Array, gather, last_at_or_before, max_by, min_by, order_by
+from commscope.columnar.groupby import NONE, Array, gather, last_at_or_before, max_by, min_by, order_by, sum_by
 
 _LONGEST_AXIS_NS = 2.0**62  # so that adding a duration cannot overflow
 
@@ -65,8 +66,7 @@ class Cover:
         return Cover(starts[inside], ends[inside])
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(Struct, frozen=True):
     """Many timelines laid end to end, so that one Cover serves them all and none touches another."""
 
     shift: Array
@@ -115,6 +115,17 @@ def outer_spans(lanes: Array, ends: Array) -> Array:
     while len(open_ := open_[(parent[open_] >= 0) & (ends[parent[open_]] < ends[open_])]):
         parent[open_] = parent[parent[open_]]
     return parent
+
+
+def self_times(starts: Array, ends: Array) -> Array:
+    """For spans sorted by start: how long each is the one that began last among those that are open."""
+    parent, until, open_ = np.arange(len(ends)) - 1, ends.copy(), np.arange(1, len(ends))
+    while len(open_ := open_[ends[parent[open_]] < ends[open_]]):
+        np.minimum.at(until, parent[open_], starts[open_])  # a span that outlasts another takes over for good
+        parent[open_] = parent[parent[open_]]
+        open_ = open_[parent[open_] >= 0]
+    lengths: Array = until - starts
+    return lengths - sum_by(parent + 1, lengths, len(ends) + 1)[1:]
 
 
 def parents(lanes: Array, starts: Array, ends: Array) -> Array:

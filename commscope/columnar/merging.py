@@ -1,18 +1,23 @@
 """Puts together what was worked out for the parts of a whole."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from commscope.columnar.columns import Columns
 
 T = TypeVar("T")
 
 
+class Mergeable(Struct, frozen=True):
+    """Base of what is merged field by field."""
+
+
 def merged(parts: Sequence[T]) -> T:
-    """Tables, arrays and lists go end to end, numbers add up, and a dataclass is merged field by field.
+    """Tables, arrays and lists go end to end, and numbers add up.
 
     Of anything else, and for each key of a dict, the first that is not None stands.
     """
@@ -32,7 +37,6 @@ def _merged(parts: list[Any]) -> Any:
         return {key: value for part in reversed(parts) for key, value in part.items()}
     if isinstance(first, int | float):
         return sum(parts)
-    if dataclasses.is_dataclass(first):
-        names = [field.name for field in dataclasses.fields(first)]
-        return type(parts[0])(*(merged([getattr(part, name) for part in parts]) for name in names))
+    if isinstance(first, Mergeable):
+        return type(first)(*map(merged, zip(*map(astuple, parts), strict=True)))
     return first

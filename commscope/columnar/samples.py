@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.columns import Columns, Labels
 from commscope.columnar.groupby import (
@@ -25,8 +25,7 @@ _MOST_EXACT = 200_000  # values; of more, those that are nearly equal are replac
 _BINS_AN_OCTAVE = 256  # so those are within 0.3% of each other
 
 
-@dataclass(frozen=True)
-class Classes:
+class Classes(Struct, frozen=True):
     """Rows that agree in some columns."""
 
     ids: Array  # by row, dense
@@ -51,8 +50,7 @@ def _checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-@dataclass(frozen=True)
-class Samples(Columns):
+class Samples(Columns, frozen=True):
     """How often each class had each value. Those of several tables are merged by `concat`."""
 
     key: Array

@@ -1,14 +1,17 @@
 """From the user's paths to runs, whether they are traces or saved results."""
 
+import dataclasses
 import os
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from commscope.base.errors import CommscopeError, InputError
 from commscope.base.safe_write import check_outputs
@@ -113,7 +116,7 @@ def open_runs(
 ) -> list[NamedRun]:
     """One run, unless `path` is a folder or a glob that holds nothing but saved results."""
     if isinstance(path, NamedRun):
-        return [replace(path, only=request.phase)]
+        return [dataclasses.replace(path, only=request.phase)]
     if not path:
         raise CommscopeError("a path is empty; give a trace, a folder of traces or a saved result")
     if path == "-" or Path(path).is_fifo():
@@ -122,7 +125,7 @@ def open_runs(
         check_outputs(outputs, [run.name for run in runs])
     else:
         runs = [NamedRun(without_credentials(path), _analyze(path, request, progress, outputs), address=path)]
-    return [replace(run, only=request.phase) for run in runs]
+    return [dataclasses.replace(run, only=request.phase) for run in runs]
 
 
 def open_run(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import asdict
 
 from commscope.columnar.columns import Columns, Labels, constant
 from commscope.columnar.groupby import NONE, Array
@@ -36,7 +37,7 @@ def labels_to_arrow(labels: Labels) -> Any:
 def columns_to_arrow(table: Columns, cell: Callable[[str], str] = str) -> Any:
     """Of whole numbers, flags and text."""
     columns = {}
-    for name, column in vars(table).items():
+    for name, column in asdict(table).items():
         if isinstance(column, Labels):
             columns[name] = labels_to_arrow(column.compact().rename(cell))
         else:

@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array
@@ -24,8 +24,7 @@ _NUMBER = r"(\d{1,15})"
 _PREFILL_CLASS, _DECODE_CLASS = 1.08, 1.25
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     """A count that the marker does not state is None."""
 
     phase: str

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_type_hints
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from commscope.columnar.columns import Columns, Labels, constant, is_null
 from commscope.columnar.groupby import NONE, Array, order_by, spans_of
@@ -15,8 +16,7 @@ LATEST_NS = 2**62
 """Times and durations stay below this in size, so that adding two cannot overflow."""
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     """How a column is stored. `type` is Arrow's name for the type of its values."""
 
     type: Literal["int32", "int64", "string"]
@@ -32,8 +32,7 @@ class Column:
 _TEXT, _INT32, _INT64 = Column("string"), Column("int32"), Column("int64")
 
 
-@dataclass(frozen=True)
-class Events(Columns):
+class Events(Columns, frozen=True):
     """One row an event, in any order. An unknown number is NONE.
 
     This is the one declaration of the event table. Its Arrow schema, and every reader and writer, follow from it.
@@ -94,7 +93,7 @@ class Events(Columns):
 
     def without_blanks(self) -> Events:
         """The same table, in which the columns that hold nothing take no memory."""
-        codes = {name: column.codes if isinstance(column, Labels) else column for name, column in vars(self).items()}
+        codes = {name: column.codes if isinstance(column, Labels) else column for name, column in asdict(self).items()}
         return self.only(*(name for name, column in codes.items() if np.any(column != NONE)))
 
     def later_by(self, offset_ns: int) -> Events:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.groupby import (
     NONE,
@@ -49,8 +48,7 @@ def is_draft_pass(events: Events, drafts: Events) -> Array:
     return found
 
 
-@dataclass(frozen=True)
-class _Gaps:
+class _Gaps(Struct, frozen=True):
     """Gap `g` follows marker `g`. After those comes one for each timeline, which leads up to its first marker."""
 
     markers: Events  # in order

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec import Struct
+
 from commscope.base.redaction import redact
 from commscope.columnar.groupby import Array
 from commscope.model.vocabulary import UNKNOWN_OP
@@ -11,8 +13,7 @@ from commscope.model.vocabulary import UNKNOWN_OP
 _LONGEST_ERROR = 2000  # characters; `record` writes far fewer
 
 
-@dataclass(frozen=True, slots=True)
-class Calls:
+class Calls(Struct, frozen=True):
     """What one rank enqueued in one group, in order. An unknown number is NONE."""
 
     rank: int
@@ -27,15 +28,13 @@ class Calls:
     on_host: bool = False  # as on gloo, where a call that failed looks like one that ended
 
 
-@dataclass(frozen=True, slots=True)
-class LogGroup:
+class LogGroup(Struct, frozen=True):
     size: int | None
     ranks: Sequence[int]  # the members that are known, in group order
     description: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """A rank that was blocked in communication when its log ended."""
 
     rank: int
@@ -74,16 +73,14 @@ class Fault:
         object.__setattr__(self, "text", redact(self.text))
 
 
-@dataclass(frozen=True, slots=True)
-class Disagreement:
+class Disagreement(Struct, frozen=True):
     """The members of a group compared their calls before making them, and found that they differ."""
 
     calls: Mapping[int, str]  # by rank, in words
     size: int | None  # the least that the group can have; None if the ranks may be of several groups
 
 
-@dataclass(frozen=True, slots=True)
-class Whereabouts:
+class Whereabouts(Struct, frozen=True):
     """Of a rank, as far as its log tells."""
 
     device: int | None = None  # as its host numbers them
@@ -112,23 +109,22 @@ class RankState:
         object.__setattr__(self, "error", self.error and redact(self.error[:_LONGEST_ERROR]))
 
 
-@dataclass(frozen=True)
-class LogRecords:
+class LogRecords(Struct, frozen=True):
     ranks: Sequence[int]  # those that have a log
     calls: Sequence[Calls]
     groups: Mapping[str, LogGroup]
     waits: Sequence[Wait] = ()
-    algorithms: Mapping[tuple[str | None, int], set[str]] = field(default_factory=dict)  # by group and operation
+    algorithms: Mapping[tuple[str | None, int], set[str]] = {}  # by group and operation
     unsure: frozenset[int] = frozenset()  # ranks whose log has lost the part that would clear them
     snapshot: bool = False  # it tells which calls have ended, and numbers waits as it numbers calls
     running: bool = False  # the job may have been making progress when the snapshot was taken
     pending_only: bool = False  # the snapshot holds no finished call, as when an abort handler takes it
     unchanged: bool = False  # two snapshots are the same, so the job had stopped
-    absent: Mapping[str, Sequence[int]] = field(default_factory=dict)  # members said not to have come to the stuck call
+    absent: Mapping[str, Sequence[int]] = {}  # members said not to have come to the stuck call
     excused: frozenset[int] = frozenset()  # ranks that the log gives a reason not to accuse for being silent or behind
     faults: Sequence[Fault] = ()  # the earliest first
-    states: Mapping[int, RankState] = field(default_factory=dict)
+    states: Mapping[int, RankState] = {}
     stuck: frozenset[int] = frozenset()  # ranks whose watchdog stopped, and so could report no timeout
     folded: bool = False  # the launcher printed one rank's failure for several ranks'
     disagreement: Disagreement | None = None
-    whereabouts: Mapping[int, Whereabouts] = field(default_factory=dict)
+    whereabouts: Mapping[int, Whereabouts] = {}

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from commscope.model.host_spans import ACCUMULATE_GRAD, BACKWARD_NODE, COLLECTIVE_RANGE, without_addresses
 from commscope.model.step_markers import may_mark_steps
@@ -49,8 +50,7 @@ _STAGES = (
 )
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     path: tuple[str, ...]
     stage: str | None
     source: str | None

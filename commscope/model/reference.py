@@ -1,7 +1,8 @@
 """What a benchmark measured: how long one collective takes at each size."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from commscope.columnar.groupby import Array
 
@@ -9,8 +10,7 @@ StatedIn = Literal["content", "name"]
 """Where a file says something: in its text, a quoted command line included, or only in its name."""
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(Struct, frozen=True):
     """One test of nccl-tests, rccl-tests or hccl_test. What its file does not state is None."""
 
     op: int | None  # index in OPS

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
+
+import msgspec
+from msgspec import Struct
 
 from commscope.model.codes import NoteCode
 from commscope.model.events import Events
@@ -18,8 +20,7 @@ _RANK = re.compile(r"(?i)(?<![a-z])rank([ _:=#-]*)(\d{1,7})(?!\d)")
 _JOBS_NAMED = 8  # a note must fit a few lines
 
 
-@dataclass(frozen=True, slots=True)
-class Timeline:
+class Timeline(Struct, frozen=True):
     """One capture of one device."""
 
     rank: int | None  # None where the input names none; a free number is then given out
@@ -32,8 +33,7 @@ class Timeline:
     job: str | None = None  # where a run holds several jobs that never communicate, such as two servers
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
+class Group(Struct, frozen=True):
     """A process group. Its name is the one in the events' `group` column."""
 
     name: str
@@ -41,8 +41,7 @@ class Group:
     description: str | None = None  # the framework's own word for it, such as `dp_cp`
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
+class Link(Struct, frozen=True):
     """What one rank moved to another over one type of link, where the input measures that."""
 
     source: int
@@ -52,8 +51,7 @@ class Link:
     busy_ns: int
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Struct, frozen=True):
     """What `record` saw of a job from inside it, which its events may not show."""
 
     facts: tuple[str, ...] = ()  # such as `torchtitan` for a module that it imported, and `zero_stage=2`
@@ -66,16 +64,14 @@ class Program:
         return Program(tuple(sorted({fact for each in own for fact in each.facts})), largest)
 
 
-@dataclass(frozen=True)
-class UnprofiledSteps:
+class UnprofiledSteps(Struct, frozen=True):
     """The lengths of the steps around a window, on one rank's host."""
 
     before_ns: Sequence[int]
     after_ns: Sequence[int]
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True):
     """All of a trace but its events. It is small, and leaves the worker as it is."""
 
     format: str
@@ -83,21 +79,20 @@ class Header:
     world_size: int | None = None
     groups: Sequence[Group] = ()
     links: Sequence[Link] = ()
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Note] = []
     logs: LogRecords | None = None
     merged: bool = False  # a tool joined it from one file for each rank, which may lie beside it
     aside: str | None = None  # what it is, if it is no rank's work: it is then read only when there is nothing else
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
     program: Program = Program()
     unprofiled: UnprofiledSteps | None = None
 
 
-@dataclass(frozen=True)
-class Trace:
+class Trace(Struct, frozen=True):
     header: Header
     events: Events
     # Host spans may stand here instead. They are most of a trace and fill few columns, so apart they take little room.
-    host: Events = field(default_factory=lambda: Events.make(0))
+    host: Events = msgspec.field(default_factory=lambda: Events.make(0))
 
 
 def compact_ranks(ranks: Sequence[int]) -> Sequence[int]:

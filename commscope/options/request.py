@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from commscope.base.errors import CommscopeError
 from commscope.base.processes import usable_cores
@@ -22,9 +23,8 @@ Progress = Callable[[int, int], None]
 """Told how many sources are done, and how many there are."""
 
 
-@dataclass(frozen=True)
-class Request:
-    read: ReadOptions = field(default_factory=ReadOptions)
+class Request(Struct, frozen=True):
+    read: ReadOptions = ReadOptions()
     steps: Selection | None = None
     ranks: Selection | None = None
     phase: str | None = None  # to lead with, as the user spelled it

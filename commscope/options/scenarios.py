@@ -1,8 +1,9 @@
 """The what-if scenarios, and how they are spelled."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from commscope.base.errors import CommscopeError
 from commscope.model.kernels.classify import compile_pattern
@@ -11,8 +12,7 @@ from commscope.model.vocabulary import OPS
 _FORMS = "level, culprits, hide-comm, rank=3, all_to_all=2x, group:NAME=2x, site:REGEX=2x or host=2x"
 
 
-@dataclass(frozen=True)
-class Scenario:
+class Scenario(Struct, frozen=True):
     kind: Literal["level", "culprits", "hide-comm", "rank", "op", "group", "site", "host", "reference"]
     target: str = ""  # the rank, the operation, the group's name or role, or a pattern of sites' labels
     factor: float = 1.0

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.base.errors import CommscopeError
 from commscope.columnar.groupby import Array
@@ -16,8 +16,7 @@ NO_SUCH_STEPS = "--steps: the traces have none of those steps; run without it to
 _ENDLESS = 2**62  # above any rank or step
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     ranges: tuple[tuple[int, int], ...]  # both ends included
 
     @staticmethod

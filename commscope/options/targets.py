@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import product
+
+from msgspec import Struct
 
 from commscope.base.errors import CommscopeError
 from commscope.result.units import shorten
@@ -23,8 +24,7 @@ def flag_of(setting: str) -> str:
     return f"--{setting.replace('_', '-')}"
 
 
-@dataclass(frozen=True)
-class Targets:
+class Targets(Struct, frozen=True):
     counts: Mapping[str, tuple[int, ...]]  # by dp, tp, pp, ep and micro_batches; only those that were given
     ranks_per_host: int | None = None
     network_gb_s: float | None = None  # of one host's link, in each direction

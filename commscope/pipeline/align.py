@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.matching.collectives import match_collectives
 from commscope.analysis.join.run_tables import RunTables
@@ -18,15 +17,13 @@ from commscope.options.request import Request
 from commscope.pipeline.slices import run_of
 
 
-@dataclass(frozen=True)
-class Intervals(Columns):
+class Intervals(Columns, frozen=True):
     timeline: Array
     start_ns: Array
     end_ns: Array
 
 
-@dataclass(frozen=True)
-class Aligned:
+class Aligned(Struct, frozen=True):
     trace: Trace  # on each rank's own clock
     events: Intervals  # row for row beside the trace's events, on the common clock
     collective: Array  # by event: a number that the members of one collective share, or NONE

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,8 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from commscope.base.processes import while_waiting
 from commscope.base.safe_write import check_outputs
@@ -55,8 +56,8 @@ def joined_run(
             del first
             # Only the join can tell that an unknown kernel communicates, and that changes every rank's reduction.
             rules = (*request.read.classifier.user_rules, *(suspect.rule for suspect in sure))
-            read = dataclasses.replace(request.read, classifier=Classifier(rules))
-            with join(dataclasses.replace(request, read=read)) as second:
+            read = replace(request.read, classifier=Classifier(rules))
+            with join(replace(request, read=read)) as second:
                 if second:
                     yield second.having_inferred(sure)
                     return

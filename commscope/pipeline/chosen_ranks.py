@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.model.trace import rank_in_name
 from commscope.options.selection import Selection
@@ -21,10 +22,9 @@ _TRACE_NAME = re.compile(r"(?i)\.(json|parquet|csv|sqlite|nsys-rep|pftrace)(\.gz
 _MOST_RANKS_A_SOURCE = 1 << 20  # more than any job has
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Struct, frozen=True):
     found: Discovery
-    expected: Mapping[str, range] = field(default_factory=dict)  # the ranks of each source, by its label
+    expected: Mapping[str, range] = {}  # the ranks of each source, by its label
     unread_ranks: frozenset[int] = frozenset()
 
     def holds(self, read: Reading) -> bool:

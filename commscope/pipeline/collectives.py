@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.base.errors import CommscopeError
 from commscope.base.urls import is_url
@@ -29,8 +31,7 @@ def is_read_once(paths: Sequence[PathLike]) -> bool:
     return any(p == "-" or (os.path.exists(p) and not (os.path.isfile(p) or os.path.isdir(p))) for p in paths)
 
 
-@dataclass(frozen=True)
-class _SecondReading:
+class _SecondReading(Struct, frozen=True):
     paths: Sequence[PathLike]
     request: Request
     first: Document

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from pathlib import PurePath
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.assemble import Context
@@ -81,8 +81,7 @@ def _join_part(
     return join_slice(layout.part(reductions, keys, steps), number, times, curves)
 
 
-@dataclass(frozen=True)
-class JoinedRun:
+class JoinedRun(Struct, frozen=True):
     whole: WholeRun
     context: Context
     read: Reading

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.rank_numbering import Renaming
 from commscope.base.spill import Spilled
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class SourceEvents:
+class SourceEvents(Struct, frozen=True):
     """Finds the chosen events of one source, in any process."""
 
     task: Task

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from msgspec import structs
+from msgspec.structs import replace
 
 from commscope.analysis.projection.run import project_run
 from commscope.options.request import PathLike, Progress, Request

@@ -1,8 +1,9 @@
 """Reads sources, and decides what a file that cannot be read means for the run."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import PurePath
+
+from msgspec.structs import replace
 
 from commscope.base.errors import ErrorsOfNoRank, InputError, NotATrace, NoTraces
 from commscope.model.codes import NoteCode
@@ -22,7 +23,7 @@ def read_source(source: Source, options: ReadOptions) -> Trace:
     with on_disk(source) as here:
         trace = load_format(source.reader).read(here, options)
     events, notes = assign_steps(trace.events, len(trace.header.timelines), options.step_marker, trace.host)
-    header, is_host = dataclasses.replace(trace.header, notes=[*trace.header.notes, *notes]), events.kind == HOST
+    header, is_host = replace(trace.header, notes=[*trace.header.notes, *notes]), events.kind == HOST
     if not is_host.any():
         return Trace(header, events, trace.host)
     return Trace(header, events.take(~is_host), Events.concat([events.take(is_host).without_blanks(), trace.host]))

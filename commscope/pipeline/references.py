@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from commscope.base.errors import CommscopeError, InputError
 from commscope.base.safe_write import check_outputs

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.rank_numbering import RankNumbering, number_ranks, windows_of
 from commscope.analysis.join.run_tables import RunTables, StepIndex
@@ -26,8 +27,7 @@ _BYTES_A_RANK = 8000  # that cost
 _BASE_BYTES = 200_000_000  # the interpreter, its libraries and the replay's buffers
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """How the batches' reductions become one."""
 
     numbering: RankNumbering
@@ -68,8 +68,7 @@ class Layout:
         return replace(part, comms=Events.concat(renamed))
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(Struct, frozen=True):
     steps: int
     rank_steps: Sequence[Array]  # by batch, and by its rank step: whether it is in the slice
     join_bytes: int

@@ -1,13 +1,10 @@
 """Each rank's calls to collectives, one by one. The stored result holds only their sums."""
 
-from dataclasses import dataclass
-
 from commscope.columnar.columns import Columns, Labels
 from commscope.columnar.groupby import Array
 
 
-@dataclass(frozen=True)
-class Calls(Columns):
+class Calls(Columns, frozen=True):
     """The public table of collectives, in the order of its columns. An unknown number is NONE."""
 
     rank: Array

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from commscope.result.schema import Site
 
@@ -18,8 +19,7 @@ def family_label(site: Site) -> str:
     return re.sub(r"(?<=[._ \[/-])(?<!groups of )\d+(?![\dA-Za-z])", "*", label) if site.path else label
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(Struct, frozen=True):
     sites: Sequence[Site]  # the most exposed first
 
     @property

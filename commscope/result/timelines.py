@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from commscope.columnar.columns import Columns, Labels
@@ -19,8 +18,7 @@ Role = Literal["explained", "typical", "culprit", "close_up"]
 """Why a view is drawn: its step has a postmortem, is a typical one or shows a culprit; or for one call."""
 
 
-@dataclass(frozen=True)
-class Bars(Columns):
+class Bars(Columns, frozen=True):
     lane: Array
     track: Labels  # its stream or thread
     kind: Array  # index into BAR_KINDS

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.whole_run import WholeRun
@@ -13,8 +11,7 @@ from commscope.model.vocabulary import BUCKETS, OPS
 from commscope.result.site_families import REASONS
 
 
-@dataclass(frozen=True)
-class RankStepRows(Columns):
+class RankStepRows(Columns, frozen=True):
     rank: Array
     capture: Array
     step: Array
@@ -45,8 +42,7 @@ class RankStepRows(Columns):
         ).take((own.step_index >= 0) | (table.window_ns > 0))
 
 
-@dataclass(frozen=True)
-class SiteStepRows(Columns):
+class SiteStepRows(Columns, frozen=True):
     site: Labels
     op: Labels
     step: Array

@@ -6,9 +6,10 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from commscope.base.errors import BadQuery, MissingExtra
 from commscope.base.memory import release_freed_memory

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array, count_by
@@ -39,16 +39,15 @@ _NO_OPERATIONS = (
 )
 
 
-@dataclass(frozen=True)
-class Extras:
+class Extras(Struct, frozen=True):
     """What the rank's other files add."""
 
     label: str
     short_groups: bool = False
     group_ids: Sequence[tuple[str, str]] = ()
     transfers: Sequence[Transfer] = ()
-    totals: Mapping[int, Totals] = field(default_factory=dict)
-    moved_bytes: Mapping[tuple[str, str], int] = field(default_factory=dict)  # by operation and group id
+    totals: Mapping[int, Totals] = {}
+    moved_bytes: Mapping[tuple[str, str], int] = {}  # by operation and group id
 
 
 def assemble(recording: Recording, metadata: Metadata, extras: Extras, options: ReadOptions) -> Trace:

@@ -1,6 +1,5 @@
 """Reads a rank's profile from the richest of its files that can be read."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.base.errors import InputError
 from commscope.model.codes import NoteCode
@@ -61,7 +61,7 @@ def read_profile(profile: Profile, options: ReadOptions) -> Trace:
         for error in failed
     ]
     extras = _extras(profile, recording, {file.label, *(error.source for error in failed)}, notes)
-    recording = dataclasses.replace(recording, notes=[*recording.notes, *notes])
+    recording = replace(recording, notes=[*recording.notes, *notes])
     return assemble(recording, read_metadata(file.path), extras, options)
 
 

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path, PurePath
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.base.errors import InputError
 from commscope.base.text import decode_field

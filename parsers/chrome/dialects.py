@@ -1,6 +1,6 @@
 """Tells which tool wrote a Chrome trace, and reads it as that tool means it."""
 
-import dataclasses
+from msgspec.structs import replace
 
 from commscope.model.notes import Note
 from commscope.model.trace import Trace
@@ -23,4 +23,4 @@ _DIALECTS = (
 
 def read_dialect(spans: Spans, notes: list[Note], options: ReadOptions) -> Trace:
     trace = next((dialect for fits, dialect in _DIALECTS if fits(spans)), read_plain)(spans, options)
-    return dataclasses.replace(trace, header=dataclasses.replace(trace.header, notes=[*notes, *trace.header.notes]))
+    return replace(trace, header=replace(trace.header, notes=[*notes, *trace.header.notes]))

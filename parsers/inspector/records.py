@@ -3,7 +3,6 @@
 import re
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Annotated
 
@@ -93,8 +92,7 @@ class _Line(Struct, gc=False):
 _DECODER = msgspec.json.Decoder(_Line)
 
 
-@dataclass(frozen=True)
-class Operations(Columns):
+class Operations(Columns, frozen=True):
     process: Array
     communicator: Array  # a code of the texts, as are `name` and `algorithm`
     rank: Array  # in the communicator, as is `peer`

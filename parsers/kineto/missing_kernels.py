@@ -1,9 +1,9 @@
 """Finds where the device's work was not recorded, which would otherwise pass for idle time."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.groupby import (
     NONE,
@@ -132,8 +132,7 @@ def _longest_run(whole: Array) -> Array:
     return longest
 
 
-@dataclass(frozen=True)
-class _Record:
+class _Record(Struct, frozen=True):
     """Of one process. With no markers, it is one step."""
 
     work: Events

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.groupby import NONE, Array, count_by, distinct, first_by, gather, group_ids, lookup, max_by
 from commscope.columnar.intervals import enclosing
@@ -54,8 +54,7 @@ def is_kineto(spans: Spans) -> bool:
     return any(site.ph == "X" and site.cat in _KINETO_CATEGORIES for site in spans.sites)
 
 
-@dataclass(frozen=True)
-class _Work:
+class _Work(Struct, frozen=True):
     events: Events  # `timeline` is not yet filled
     owner: Array
     device: Array

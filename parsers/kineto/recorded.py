@@ -1,10 +1,10 @@
 """What `commscope record` adds to a trace: facts of the job, and beside it the times of the steps around it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from commscope.base.errors import InputError
 from commscope.base.labels import JOB_KEY, KINETO_SUFFIX, STEPS_KEY, STEPS_SUFFIX

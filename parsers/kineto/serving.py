@@ -1,11 +1,11 @@
 """What vLLM and SGLang write besides one trace for each rank."""
 
-import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import PurePath
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.columnar.columns import Labels
 from commscope.model.trace import Trace, group_in_job, groups_of_job, jobs_note
@@ -39,9 +39,9 @@ def with_replicas_apart(trace: Trace, replicas: Mapping[str, range]) -> Trace:
     header, events, jobs = trace.header, trace.events, list(replicas)
     size = len(replicas[jobs[0]])
     replica = np.array([(timeline.rank or 0) // size for timeline in header.timelines])
-    header = dataclasses.replace(
+    header = replace(
         header,
-        timelines=[dataclasses.replace(old, job=jobs[own]) for old, own in zip(header.timelines, replica, strict=True)],
+        timelines=[replace(old, job=jobs[own]) for old, own in zip(header.timelines, replica, strict=True)],
         world_size=size * len(jobs),
         groups=[group for job, ranks in replicas.items() for group in groups_of_job(header.groups, job, ranks)],
         notes=[*header.notes, jobs_note(replicas)],

@@ -1,7 +1,6 @@
 """The device work of an Nsight Systems export. Each device of each process is a rank."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,8 +41,7 @@ _MOST_KINDS = 1000  # CUPTI's kinds of copy and of memory number under 20; a lar
 _MOST_TIME_IN_GRAPHS = 0.01  # of a device's work, for its exposure to count as known
 
 
-@dataclass(frozen=True)
-class _Work(Columns):
+class _Work(Columns, frozen=True):
     name: Labels
     kind: Array
     memory: Labels

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,8 +23,7 @@ _LIBRARY_CALL = re.compile(r"nccl[A-Z]|c10d::|_c10d_functional::")
 _OPERATOR = re.compile(r"aten::|autograd::|record_param_comms|nccl[A-Z]|c10d::|_c10d_functional::")
 
 
-@dataclass(frozen=True)
-class HostSpans(Columns):
+class HostSpans(Columns, frozen=True):
     name: Labels
     thread: Array
     start_ns: Array

@@ -1,10 +1,10 @@
 """MPI's calls in an Nsight Systems export. They are communication, and run on the thread that makes them."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.columns import Columns, Labels
 from commscope.columnar.groupby import NONE, Array, first_by, gather, group_ids, last_at_or_before
@@ -34,8 +34,7 @@ _ONLY_CALLS = "MPI's non-blocking operations show only their calls and waits, so
 _THREAD_NAME = 39  # NVTX's event type
 
 
-@dataclass(frozen=True)
-class _Calls(Columns):
+class _Calls(Columns, frozen=True):
     name: Labels
     thread: Array
     start_ns: Array
@@ -45,8 +44,7 @@ class _Calls(Columns):
     bytes: Array
 
 
-@dataclass(frozen=True)
-class Mpi:
+class Mpi(Struct, frozen=True):
     events: Events  # `timeline` is not yet filled
     thread: Array  # by event
     ranks: dict[int, int]  # by process

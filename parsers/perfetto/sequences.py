@@ -1,11 +1,14 @@
 """The state that each writer's packets build up: interned names, defaults and clocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 from google.protobuf.message import DecodeError
+from msgspec import Struct
+from msgspec.structs import replace
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import InternedData, TracePacket
 
 from commscope.base.text import decode_field
@@ -63,21 +66,19 @@ class Clock:
     reading: int | None = None  # of an incremental clock, whose time stamps are differences
 
 
-@dataclass(frozen=True)
-class State:
+class State(Struct, frozen=True):
     """What one writer has said since it last cleared its state."""
 
-    interned: dict[tuple[int, int], int] = field(default_factory=dict)  # codes of texts, by table and id
-    clocks: dict[int, Clock] = field(default_factory=dict)
+    interned: dict[tuple[int, int], int] = {}  # codes of texts, by table and id
+    clocks: dict[int, Clock] = {}
     default_clock: int = _BOOTTIME
     default_track: int | None = None
     thread: tuple[int, int] | None = None  # pid and tid, where old writers name no track
-    legacy_clock: Clock = field(default_factory=lambda: Clock(0, 1000, 0))
+    legacy_clock: Clock = msgspec.field(default_factory=lambda: Clock(0, 1000, 0))
     is_whole: bool = True  # no packet has been lost
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """Of each packet in a batch."""
 
     states: list[State]

@@ -1,7 +1,6 @@
 """From a Perfetto trace's packets to slices: track events paired up, and the work on a GPU's queues."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -40,8 +39,7 @@ _CORRELATION_ID = 52
 _KEY, _VALUE = 1, 2  # of a stage's extra data
 
 
-@dataclass(frozen=True)
-class _Begins(Columns):
+class _Begins(Columns, frozen=True):
     track: Array
     name: Array
     category: Array

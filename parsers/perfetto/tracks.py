@@ -1,10 +1,10 @@
 """What a Perfetto trace says of its tracks, and which track each event is on."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TracePacket, TrackEvent
 
 from commscope.columnar.groupby import Array, first_by, group_ids
@@ -16,8 +16,7 @@ _Legacy = TrackEvent.LegacyEvent
 _ASYNC_IDS = (_Legacy.UNSCOPED_ID_FIELD_NUMBER, _Legacy.LOCAL_ID_FIELD_NUMBER, _Legacy.GLOBAL_ID_FIELD_NUMBER)
 
 
-@dataclass(frozen=True)
-class Track:
+class Track(Struct, frozen=True):
     name: str = ""
     parent: int = 0
     process: tuple[int, int] | None = None  # machine and pid

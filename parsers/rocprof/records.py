@@ -83,8 +83,7 @@ class _Message(Struct, gc=False):
     value: str
 
 
-@dataclass(frozen=True)
-class Records(Columns):
+class Records(Columns, frozen=True):
     start_ns: Array
     end_ns: Array
     kind: Array

@@ -1,10 +1,10 @@
 """rocprofv3's records, as the Spans of a PyTorch profile: they hold the same kernels, copies, calls and ranges."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.base.errors import InputError
 from commscope.columnar.columns import Labels
@@ -29,8 +29,8 @@ _GPU = 2  # the type of an agent
 def read_results(path: Path, label: str, options: ReadOptions) -> Trace:
     spans, notes = _read_spans(path, label)
     trace = read_kineto(spans, options)
-    header = dataclasses.replace(trace.header, format="rocprofv3", notes=[*notes, *trace.header.notes])
-    return dataclasses.replace(trace, header=header)
+    header = replace(trace.header, format="rocprofv3", notes=[*notes, *trace.header.notes])
+    return replace(trace, header=header)
 
 
 def _read_spans(path: Path, label: str) -> tuple[Spans, list[Note]]:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.base.errors import InputError
 from commscope.columnar.columns import Labels, constant
@@ -78,8 +79,7 @@ def trace_of_sheet(
     return Trace(Header(format_name, timelines, groups=groups, notes=[*sheet.notes, *notes, *_doubts(events)]), events)
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(Struct, frozen=True):
     sheet: Sheet
     label: str
 

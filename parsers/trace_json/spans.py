@@ -26,8 +26,7 @@ class Site(NamedTuple):
     tid: Id
 
 
-@dataclass(frozen=True)
-class Rows(Columns):
+class Rows(Columns, frozen=True):
     site: Array
     start_ns: Array  # times.INVALID where unreadable
     duration_ns: Array

@@ -1,10 +1,10 @@
 """The folder that `jax.profiler` writes: plugins/profile/<time>/<host>.xplane.pb, and one or two copies as JSON."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
@@ -49,9 +49,7 @@ def place_in_folder(trace: Trace, source: Source) -> Trace:
     timelines = header.timelines
     if path.parts[-4:-2] == ("plugins", "profile"):
         host_file = path.parents[1] / host_of(path.name)
-        timelines = [dataclasses.replace(old, key=f"{host_file} {index}") for index, old in enumerate(timelines)]
+        timelines = [replace(old, key=f"{host_file} {index}") for index, old in enumerate(timelines)]
     message = "Skipped JAX's JSON where it is a copy of the profile beside it."
     copies = noted(NoteCode.SKIPPED_FILES, message, len(source.files) - 1)
-    return dataclasses.replace(
-        trace, header=dataclasses.replace(header, timelines=timelines, notes=[*header.notes, copies])
-    )
+    return replace(trace, header=replace(header, timelines=timelines, notes=[*header.notes, copies]))

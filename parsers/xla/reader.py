@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from commscope.base.errors import InputError
 from commscope.model.codes import NoteCode
 from commscope.model.notes import noted
@@ -55,5 +57,5 @@ def read(source: Source, options: ReadOptions) -> Trace:
         notes.append(noted(NoteCode.UNREADABLE, "Read {} instead of {}, which {}.".format(*names, error.cause)))
         source = dataclasses.replace(source, files=copies)
     trace = read_xla(spans, options)
-    trace = dataclasses.replace(trace, header=dataclasses.replace(trace.header, notes=[*notes, *trace.header.notes]))
+    trace = replace(trace, header=replace(trace.header, notes=[*notes, *trace.header.notes]))
     return place_in_folder(trace, source)

@@ -4,10 +4,10 @@ A plane is a device or the host, a line is a stream or a thread, and stats are a
 """
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.base.errors import InputError
 from commscope.base.text import decode_field
@@ -62,8 +62,7 @@ def read_xplane(path: Path, label: str) -> tuple[Spans, list[Note]]:
     return space.spans()
 
 
-@dataclass(frozen=True)
-class _Names:
+class _Names(Struct, frozen=True):
     """A plane's stat metadata."""
 
     ids: Array
@@ -73,8 +72,7 @@ class _Names:
         return gather(self.codes, lookup((self.ids,), (ids,)))
 
 
-@dataclass(frozen=True)
-class _Plane:
+class _Plane(Struct, frozen=True):
     name: str
     stat_names: _Names
     metadata_ids: Array

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as proto
 
 from commscope.base.safe_write import replacing
@@ -41,8 +41,7 @@ def write_perfetto(aligned: Aligned, path: str) -> None:
             file.write(batch.SerializeToString())
 
 
-@dataclass(frozen=True)
-class _Slices:
+class _Slices(Struct, frozen=True):
     """Events, then exposed intervals, in the order of their rows."""
 
     times: Intervals

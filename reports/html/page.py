@@ -52,7 +52,7 @@ def render_page(page: Page) -> str:
 def load_assets() -> None:
     """What is slow to load and the same for every page."""
     _template()
-    _plotly()
+    _digest(_plotly())
 
 
 @cache
@@ -86,10 +86,14 @@ def _plotly() -> str:
     return code.replace("\r\n", "\n") if "\r" in code else code
 
 
+@cache
+def _digest(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
 def _policy(scripts: list[str]) -> str:
     """Nothing may be fetched, and only these scripts may run. Heat maps are drawn as data: images."""
-    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
-    allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
+    allowed = " ".join(f"'sha256-{_digest(script)}'" for script in scripts)
     return (
         f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data: blob:; "
         "base-uri 'none'; form-action 'none'"

@@ -1,7 +1,8 @@
 """An account in sections, laid out for the terminal or as Markdown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from commscope.reports.escaping import markdown_text, without_home_paths
 from commscope.reports.terminal.console import LABEL_CELL_WIDTH, make_console, table, text
@@ -9,16 +10,14 @@ from commscope.reports.terminal.summary import paragraph
 from commscope.result.units import shorten
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     title: str
     items: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()  # under the headings in the first row
     names: int = 1  # columns that hold text; the rest hold figures
 
 
-@dataclass(frozen=True)
-class WriteUp:
+class WriteUp(Struct, frozen=True):
     title: str
     lead: str
     sections: Sequence[Section]

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commscope.columnar.intervals import Cover, enclosing, parents
+from commscope.columnar.intervals import Cover, enclosing, parents, self_times
 
 intervals = st.lists(
     st.tuples(st.integers(-20, 60), st.integers(0, 15)).map(lambda p: (p[0], p[0] + p[1])), max_size=12
@@ -47,3 +47,10 @@ def test_enclosing_finds_the_latest_started_span_that_holds_an_instant(spans, ti
 def test_a_parent_is_on_the_same_lane():
     starts, ends = columns([(0, 100), (10, 50), (20, 30), (60, 70), (20, 30)])
     assert parents(np.array([0, 0, 0, 0, 1]), starts, ends).tolist() == [-1, 0, 1, 0, -1]
+
+
+@given(intervals)
+def test_each_instant_goes_to_the_open_span_that_began_last(pairs):
+    pairs.sort(key=lambda pair: pair[0])
+    expected = [len(instants([pair]) - instants(pairs[at + 1 :])) for at, pair in enumerate(pairs)]
+    assert self_times(*columns(pairs)).tolist() == expected

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.proposal import Proposal, Situation
@@ -19,22 +19,19 @@ _MOST_IN_DOUBT = 0.2  # of a saving that is stated as sure
 _MOSTLY = 0.5  # of a saving; if one step holds more beyond what the next best does, that step was an accident
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(Struct, frozen=True):
     framework: str | None
     needs: list[str]  # the conditions that the trace cannot settle, in words
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
+class Candidate(Struct, frozen=True, eq=False):
     situation: Situation
     setting: Setting
     fit: Fit
     proposal: Proposal
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True):
     """A saving a step, and how sure it is. The weightiest doubts come first."""
 
     saving_ns: int

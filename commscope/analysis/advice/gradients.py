@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,7 +17,7 @@ from commscope.analysis.reduce.tables import Chore
 from commscope.analysis.whatif.changes import Changes
 from commscope.analysis.whatif.replay import Change
 from commscope.columnar.groupby import Array, sum_by
-from commscope.columnar.merging import merged
+from commscope.columnar.merging import Mergeable, merged
 from commscope.model.vocabulary import element_bytes
 from commscope.result.units import duration, plural, size
 
@@ -27,8 +26,7 @@ _NEARLY_BEST = 0.9  # of the best split's gain; fewer buckets that gain as much 
 _MEBIBYTE = 1 << 20
 
 
-@dataclass(frozen=True)
-class _Buckets:
+class _Buckets(Mergeable, frozen=True):
     """A slice's part of the mean step."""
 
     largest: list[tuple[int, int]]  # its bytes, and those of one element
@@ -91,8 +89,7 @@ def _rounded_down(value: float) -> float:
     return float(f"{np.floor(round(value / unit, 6)) * unit:.2g}")
 
 
-@dataclass(frozen=True)
-class _EarlyCalls:
+class _EarlyCalls(Mergeable, frozen=True):
     """A slice's part of the mean step. Early calls have some of the pass still to come."""
 
     pass_ns: float  # summed over all calls

@@ -6,9 +6,8 @@ pass ends is exposed, so a change is replayed as one transfer of that length, at
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.joined_slice import JoinedSlice
@@ -25,8 +24,7 @@ def call_ns(on_cpu: bool) -> int:
     return 500_000 if on_cpu else 30_000
 
 
-@dataclass(frozen=True)
-class Passes:
+class Passes(Struct, frozen=True):
     """Of one slice, in order of launch."""
 
     job: MatchedJob

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.traits import HostTimes, Trait, marks_of
@@ -33,8 +34,7 @@ WORTH_CHANGING = 0.03  # of a step; a smaller saving is lost in the noise of the
 NEARLY_ALL_EXPOSED = 0.7  # of their time; calls that are less exposed are overlapped already
 
 
-@dataclass(frozen=True)
-class Proposal:
+class Proposal(Struct, frozen=True):
     """A lever's claim, before checks.py has seen it. With neither `assumes` nor `risk`, its replay is taken as sure."""
 
     evidence: str
@@ -45,7 +45,7 @@ class Proposal:
     saving_ns: int | None = None  # a step, where there is no change to replay; with one, the most that it can save
     assumes: Assumption | None = None
     risk: Risk | None = None
-    values: Mapping[str, object] = field(default_factory=dict)  # for the setting's text
+    values: Mapping[str, object] = {}  # for the setting's text
     alters_numerics: bool = False
     drops_calls: bool = False  # so the kernels beside them run at their own speed again
     within: Scenario | None = None  # a wider change, whose saving it cannot exceed

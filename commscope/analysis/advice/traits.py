@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from enum import IntFlag
 
 import numpy as np
@@ -70,8 +69,7 @@ def _reduces_gradients(job: MatchedJob, sites: Sites) -> Array:
     return gradients
 
 
-@dataclass(frozen=True)
-class HostTimes(Columns):
+class HostTimes(Columns, frozen=True):
     """The host's waits or its chores, by step and kind."""
 
     step_index: Array

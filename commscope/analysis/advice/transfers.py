@@ -1,9 +1,9 @@
 """Levers on any calls: drop them, start them earlier, halve their bytes, or hide them."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.analysis.advice.doubts import Assumption, Risk
 from commscope.analysis.advice.passes import call_ns

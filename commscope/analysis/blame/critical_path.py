@@ -5,7 +5,6 @@ At a collective the walk jumps to the member that arrived last; on a rank, to th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import cast
 
@@ -44,8 +43,7 @@ class Cause(IntEnum):
         return cast(CauseName, {"LATE_EXIT": "unknown", "BESIDE_COPY": "copy"}.get(self.name, self.name.lower()))
 
 
-@dataclass(frozen=True)
-class Delays(Columns):
+class Delays(Columns, frozen=True):
     """Excess time on the critical path."""
 
     origin: Array  # a rank index; or where only the route is known, -1 - route

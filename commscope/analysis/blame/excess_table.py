@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.blame.critical_path import Cause, Delays, transfer_origins
@@ -14,14 +12,14 @@ from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import LEAST_COMPARABLE_STEPS
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import Array, argmin_by, first_by, group_ids, median_by, sum_by
+from commscope.columnar.merging import Mergeable
 
 LEAST_SHARE = 0.02  # of some steps' time; a smaller excess is not worth a name
 MOST_STEPS = 0.6  # an origin that is slow in so many of the steps lasts
 _LEAST_MASKED_SHARE = 0.25  # of the worst culprit's cost
 
 
-@dataclass(frozen=True)
-class ExcessTable(Columns):
+class ExcessTable(Columns, frozen=True):
     origin: Array
     step_index: Array
     cause: Array
@@ -52,8 +50,7 @@ def cost_of_origin(delays: Delays) -> Array:
     return cost
 
 
-@dataclass(frozen=True)
-class Excesses:
+class Excesses(Mergeable, frozen=True):
     """On the critical path or not, since equal ranks take turns on it."""
 
     rows: Array  # of the whole run's rank steps

@@ -5,9 +5,10 @@ rank gets there, they were waiting for it, and blaming their hosts would name th
 this time after time.
 """
 
-from dataclasses import replace
+import dataclasses
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.analysis.blame.local_excess import PeerExcess
 from commscope.analysis.join.matched_job import HiddenWaits, MatchedJob
@@ -49,4 +50,4 @@ def with_hidden_barriers(job: MatchedJob, peer_excess: PeerExcess) -> tuple[Matc
     hidden, late = HiddenWaits(rows, gap[rows]), nodes.late_ns.copy()
     gap[rows], late[rows] = lag[waited], 0
     tables = replace(run.tables, nodes=nodes.replace(after=after, gap_ns=gap, late_ns=late))
-    return replace(job, run=replace(run, tables=tables), hidden_waits=hidden), len(rows)
+    return dataclasses.replace(job, run=dataclasses.replace(run, tables=tables), hidden_waits=hidden), len(rows)

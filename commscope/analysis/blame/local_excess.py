@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from commscope.analysis.blame.peer_classes import Blocks, find_blocks
 from commscope.analysis.join.matched_job import MatchedJob
@@ -37,8 +37,7 @@ _PPM = 1_000_000  # shares as whole numbers, for the integer percentiles
 _MOST_NOISE_SAMPLES = 500_000  # more would cost time and change nothing
 
 
-@dataclass(frozen=True)
-class PeerExcess(Columns):
+class PeerExcess(Columns, frozen=True):
     """By node. Each figure is the node's part of its block's."""
 
     peer_class: Array  # nodes of the same work share this; NONE if there is none
@@ -65,8 +64,7 @@ class PeerExcess(Columns):
         return self.replace(compute_ns=self.compute_ns + self.faint_ns * is_slow)
 
 
-@dataclass(frozen=True)
-class Paces(Columns):
+class Paces(Columns, frozen=True):
     """By rank: sums over its blocks of their compute over the usual, of the usual, and of their products."""
 
     rank_index: Array
@@ -89,7 +87,7 @@ class Paces(Columns):
 
     def slow_devices(self, count: int, steps: int) -> Array:
         """An excess that noise hides in each block stands out in their sum, if it is steady."""
-        sums = Paces(*(sum_by(self.rank_index, column, count) for column in vars(self).values()))
+        sums = Paces(*(sum_by(self.rank_index, column, count) for column in astuple(self)))
         total, known = np.maximum(sums.usual, 1), sums.blocks > 0
         share = sums.over / total
         error = (
@@ -199,8 +197,7 @@ def _common_loader_waits(run: RunTables, blocks: Blocks) -> Array | int:
     return sum_by(blocks.of_node[waits.next_node], np.minimum(waits.waited_ns, usual), len(blocks))
 
 
-@dataclass(frozen=True)
-class _Noise:
+class _Noise(Struct, frozen=True):
     """By block."""
 
     rank_index: Array

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.blame.critical_path import Delays, attribute, walk_back
 from commscope.analysis.blame.excess_table import Excesses, device_excess
@@ -24,12 +24,12 @@ from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import NONE, Array, argmin_by, gather, group_ids, median_by, min_by, sum_by
+from commscope.columnar.merging import Mergeable
 
 _MINOR_WORK = 0.02  # of a rank's longest piece of work; a shorter one is mostly noise
 
 
-@dataclass(frozen=True)
-class Measures:
+class Measures(Mergeable, frozen=True):
     """They add up over steps."""
 
     paces: Paces
@@ -37,8 +37,7 @@ class Measures:
     hidden_barriers: int
 
 
-@dataclass(frozen=True)
-class Norms:
+class Norms(Struct, frozen=True):
     """Decided once, over the whole run."""
 
     times: StepTimes
@@ -52,8 +51,7 @@ class Norms:
         )
 
 
-@dataclass(frozen=True)
-class Blame:
+class Blame(Struct, frozen=True):
     """Work and transfers beside their usual lengths."""
 
     peer_excess: PeerExcess
@@ -61,8 +59,7 @@ class Blame:
     path: Array
 
 
-@dataclass(frozen=True)
-class Compared:
+class Compared(Struct, frozen=True):
     """All of a Blame that needs no other step."""
 
     peer_excess: PeerExcess
@@ -83,8 +80,7 @@ class Compared:
         return Blame(peer_excess, compare_transfers(job, self.classes, norms.transfers), self.path)
 
 
-@dataclass(frozen=True)
-class WorkCounts(Columns):
+class WorkCounts(Columns, frozen=True):
     """Of ranks with hot experts."""
 
     rank_index: Array
@@ -92,8 +88,7 @@ class WorkCounts(Columns):
     slow: Array  # how many of those took longer than on its peers
 
 
-@dataclass(frozen=True)
-class Observations:
+class Observations(Mergeable, frozen=True):
     """What the choice of culprits needs. They add up over steps."""
 
     delays: Delays  # on the critical path

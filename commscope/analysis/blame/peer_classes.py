@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
@@ -29,8 +28,7 @@ from commscope.model.batches import work_class
 _OTHER_TIER = 1.3  # times as long; a backward pass takes about twice its forward, and noise far less
 
 
-@dataclass(frozen=True)
-class Blocks:
+class Blocks(Struct, frozen=True):
     """The local work between two collective launches is one block, however many nodes it has."""
 
     of_node: Array

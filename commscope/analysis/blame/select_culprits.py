@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.blame.critical_path import Cause, Delays
 from commscope.analysis.blame.excess_table import MOST_STEPS, ExcessTable, cost_of_origin, masked_excess
@@ -33,8 +32,7 @@ _TWO_STALLS_SHARE = 0.8  # of all delay; if two stalls make up this much, the re
 _LEADING_SHARE = 0.5  # of all delay, for the worst origin to be the fixed one
 
 
-@dataclass(frozen=True)
-class Named:
+class Named(Struct, frozen=True):
     delays: Delays  # the culprits' alone
     charged: Delays  # the same, but with all of a slow device's excess, on the path or masked by another's
     origins: list[int]  # worst first

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.blame.local_excess import sigmas
 from commscope.analysis.blame.untraced import absent_ranks, lacks_a_trace, lone_places
@@ -28,6 +28,7 @@ from commscope.columnar.groupby import (
     sum_by,
 )
 from commscope.columnar.intervals import Axis
+from commscope.columnar.merging import Mergeable
 from commscope.columnar.samples import Classes, Samples
 from commscope.model.batches import batch_of
 from commscope.model.vocabulary import ALL_TO_ALL, RECV
@@ -42,8 +43,7 @@ _ONE_FAULT = 4  # times the excess, as a share; one link does not slow a route t
 _LEAST_NS = 20_000  # about the latency of a small collective
 
 
-@dataclass(frozen=True)
-class Transfers(Columns):
+class Transfers(Columns, frozen=True):
     """By collective."""
 
     usual_ns: Array  # the median of its peer class
@@ -54,8 +54,7 @@ class Transfers(Columns):
     blamed: Array  # the one member that all slow routes through it have in common, or NONE
 
 
-@dataclass(frozen=True)
-class _Alike(Columns):
+class _Alike(Columns, frozen=True):
     """Peer classes of transfers."""
 
     key: Array
@@ -65,8 +64,7 @@ class _Alike(Columns):
     high_route: Array
 
 
-@dataclass(frozen=True)
-class TransferTimes:
+class TransferTimes(Mergeable, frozen=True):
     """By peer class. They add up over steps."""
 
     alike: _Alike
@@ -74,8 +72,7 @@ class TransferTimes:
     lone: Samples  # by place, of calls whose partners have no trace
 
 
-@dataclass(frozen=True)
-class TransferClasses:
+class TransferClasses(Struct, frozen=True):
     """By collective, but for the last three."""
 
     peer_class: Classes
@@ -111,8 +108,7 @@ class TransferClasses:
         return TransferClasses(classes, route, shared, unshared, timed, untraced, lone, places, peers), times
 
 
-@dataclass(frozen=True)
-class _Lengths(Columns):
+class _Lengths(Columns, frozen=True):
     """By class, in order of key."""
 
     key: Array
@@ -135,8 +131,7 @@ class _Lengths(Columns):
         return rows
 
 
-@dataclass(frozen=True)
-class UsualTransfers:
+class UsualTransfers(Struct, frozen=True):
     """Over the whole run."""
 
     lengths: _Lengths

@@ -1,7 +1,5 @@
 """Single calls to collectives: all that the timelines and the table of collectives take from the join."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
@@ -17,8 +15,7 @@ from commscope.result.site_families import REASONS
 _SLIVER = 0.005  # of the most exposed call; one with less is not among the most exposed, however few there are
 
 
-@dataclass(frozen=True)
-class Stretches(Columns):
+class Stretches(Columns, frozen=True):
     """Exposed time, cut where a call turns from waiting to transfer."""
 
     call: Array

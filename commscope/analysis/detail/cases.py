@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.blame.describe import describe_origin
@@ -16,8 +16,7 @@ from commscope.options.scenarios import Scenario
 from commscope.result.schema import Culprit
 
 
-@dataclass(frozen=True, eq=False)
-class Case:
+class Case(Struct, frozen=True, eq=False):
     culprit: Culprit  # without its place, its evidence and its saving
     every_delay: Delays
     delays: Delays  # those of the slice in which it cost most, where it is looked into

@@ -6,9 +6,9 @@ Something is given as evidence only if it explains the cost: it took longer than
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.blame.critical_path import Cause, Delays
@@ -38,8 +38,7 @@ _LEAST_PRECISION = 0.3  # of a span, that must be idling; a wrapper around the w
 _ANNOTATION_BONUS = 1.5  # the job's own name for a span says more than a call's
 
 
-@dataclass(frozen=True)
-class StepSpans(Columns):
+class StepSpans(Columns, frozen=True):
     """Where some rank steps start and end. A timeline's first includes the gap before its first work."""
 
     timeline: Array
@@ -61,8 +60,7 @@ class StepSpans(Columns):
         return Events.concat(parts)
 
 
-@dataclass(frozen=True)
-class EvidenceQuery:
+class EvidenceQuery(Struct, frozen=True):
     """Some steps of one rank, to be compared with as many that are usual."""
 
     cause: CauseName

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.blame.critical_path import Delays
@@ -22,6 +22,7 @@ from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.columnar.groupby import Array, distinct
+from commscope.columnar.merging import Mergeable
 from commscope.result.schema import Culprit, Evidence, Postmortem
 from commscope.result.timelines import Timelines
 
@@ -29,8 +30,7 @@ MOST_CULPRITS = 16  # keeps the result small
 MOST_EXAMINED = 3  # culprits that get a saving and evidence
 
 
-@dataclass(frozen=True)
-class Answers:
+class Answers(Mergeable, frozen=True):
     """Each slice gives those that lie in it."""
 
     culprits: dict[int, Culprit]  # by place among the inquiry's cases
@@ -60,8 +60,7 @@ def examined(culprits: Sequence[Case], drafts: Sequence[Draft]) -> list[Case]:
     return [*filter(None, (*in_steps[:1], *culprits[:MOST_EXAMINED], *in_steps[1:]))]
 
 
-@dataclass(frozen=True)
-class Inquiry:
+class Inquiry(Struct, frozen=True):
     culprits: Sequence[Case]
     drafts: Sequence[Draft]
     origins: list[int]  # the main ones

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.blame.select_culprits import Named
@@ -42,8 +42,7 @@ _BUCKET_WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Struct, frozen=True):
     """A postmortem before the replay and the detail pass."""
 
     postmortem: Postmortem

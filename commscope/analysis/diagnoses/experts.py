@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -58,8 +57,7 @@ class _Measure(IntEnum):
     UNEVEN_SIZES, STATED_SIZES, COMPUTE = range(3)
 
 
-@dataclass(frozen=True)
-class Loads(Columns):
+class Loads(Columns, frozen=True):
     """By rank and step, summed over its exchanges of tokens: its load, and its group's mean and peak."""
 
     measure: Array

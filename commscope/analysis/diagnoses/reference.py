@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
@@ -17,6 +16,7 @@ from commscope.analysis.whatif.replay import Change
 from commscope.analysis.whatif.scenarios import Scenarios
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import NONE, Array, count_distinct_by, distinct, first_by, group_ids, min_by, sum_by
+from commscope.columnar.merging import Mergeable
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.model.reference import Curve
@@ -27,8 +27,7 @@ from commscope.result.units import number_list, plural
 _BEYOND = 2  # times the largest size or a part of the smallest; a benchmark says nothing of sizes further out
 
 
-@dataclass(frozen=True)
-class _Sums(Columns):
+class _Sums(Columns, frozen=True):
     """By step and operation, of the transfers that a benchmark covers."""
 
     step_index: Array
@@ -45,8 +44,7 @@ class _Sums(Columns):
     unsure_ns: Array
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Mergeable, frozen=True):
     """It adds up over steps. The dicts go by a curve's place among those given."""
 
     sums: _Sums

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from msgspec.structs import replace
 
@@ -11,6 +9,7 @@ from commscope.analysis.blame.transfer_excess import Transfers
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import Array, first_by, group_ids, sum_by
+from commscope.columnar.merging import Mergeable
 from commscope.result.schema import SlowPath
 
 # These keep the result small.
@@ -20,8 +19,7 @@ _MOST_RANKS = 64
 _MOSTLY = 0.5  # of a route's transfers, by time; a route that is slow less often had a passing fault
 
 
-@dataclass(frozen=True)
-class _Times(Columns):
+class _Times(Columns, frozen=True):
     route: Array
     step_index: Array
     took_ns: Array
@@ -38,8 +36,7 @@ class _Times(Columns):
         return sums.take(np.argsort(-sums.excess_ns, kind="stable")[:MOST_SLOW])
 
 
-@dataclass(frozen=True)
-class Routes:
+class Routes(Mergeable, frozen=True):
     """They add up over steps. With members missing a long transfer might be a wait, and is left out."""
 
     times: _Times

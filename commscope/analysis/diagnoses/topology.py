@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
@@ -18,6 +17,7 @@ from commscope.analysis.metrics.flows import SiteFlows, bus_factor, rated_collec
 from commscope.analysis.metrics.traffic import bandwidths, mean_traffic
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array, first_by, group_ids, sum_by
+from commscope.columnar.merging import Mergeable
 from commscope.columnar.samples import Classes, Samples
 from commscope.model.trace import Link
 from commscope.model.vocabulary import OPS, RECV, SEND
@@ -32,8 +32,7 @@ _LEAST_SIZES = 3  # any two lie on a line
 _LEAST_SIZE_RANGE = 4  # a fit over sizes closer than this says nothing of latency
 
 
-@dataclass(frozen=True)
-class SizedTransfers:
+class SizedTransfers(Mergeable, frozen=True):
     """By family of like collectives, tagged by the power of two of their size. They add up over steps."""
 
     families: dict[int, BandwidthFit]  # by key, with no figures

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from commscope.analysis.blame.significance import EXPLAINS
 from commscope.analysis.findings.stakes import Stakes
@@ -12,8 +13,7 @@ from commscope.result.phrases import sentence
 from commscope.result.schema import Finding, FindingEvidence
 
 
-@dataclass(frozen=True)
-class Because:
+class Because(Struct, frozen=True):
     """One explanation, and how much of the cost it covers."""
 
     words: str
@@ -22,8 +22,7 @@ class Because:
     evidence: Sequence[FindingEvidence] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Claim:
+class Claim(Struct, frozen=True, eq=False):
     """Its times are of the mean step of its stakes, and its evidence's of the steps that each names."""
 
     code: FindingCode

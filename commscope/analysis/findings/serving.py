@@ -1,9 +1,9 @@
 """Findings about a server: ranks with larger batches, and KV copies between devices."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.analysis.diagnoses.serving.kv_traffic import kv_traffic
 from commscope.analysis.findings.claim import Because, Claim

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
+
 from commscope.analysis.advice.traits import marks_of
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.diagnoses.experts import Loads
@@ -28,15 +30,13 @@ SLIVER = 0.25  # of a loss; a fix that saves less is not the one to headline
 BALANCED = "balanced"  # the key of what spreading each step's compute evenly would save
 
 
-@dataclass(frozen=True)
-class Blamed:
+class Blamed(Struct, frozen=True):
     culprit: Culprit
     delays: Delays  # all that it is charged with
     key: Hashable  # of its saving
 
 
-@dataclass(frozen=True)
-class Costs:
+class Costs(Struct, frozen=True):
     """The run's, by step."""
 
     scenarios: Scenarios
@@ -124,8 +124,7 @@ def matters_to_run(document: Document, total_ns: float, share: float) -> bool:
     return total_ns > 0 and total_ns >= share * (sum(times) or document.summary.comm_ns or 0)
 
 
-@dataclass(frozen=True)
-class Views:
+class Views(Struct, frozen=True):
     """The ways to tell a cost."""
 
     phases: Sequence[Stakes]  # the leading one first

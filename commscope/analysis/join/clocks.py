@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.groupby import (
@@ -41,8 +41,7 @@ _MOST_SAMPLES = 2_000_000  # more would cost time and change nothing
 _LAST_RESORT = 10**6  # as a breadth
 
 
-@dataclass(frozen=True)
-class Clocks:
+class Clocks(Struct, frozen=True):
     """By rank. Each island is a set of ranks whose clocks are tied; offsets lead to its lowest rank's clock."""
 
     island: Array
@@ -69,8 +68,7 @@ class Clocks:
         ]
 
 
-@dataclass(frozen=True)
-class _Tie:
+class _Tie(Struct, frozen=True):
     """The second clock reads `offset_ns` ahead of the first when the first reads `pivot_ns`."""
 
     first: int

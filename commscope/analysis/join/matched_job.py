@@ -20,8 +20,7 @@ from commscope.columnar.intervals import Axis
 from commscope.model.vocabulary import FUSED, KV_ROLE, P2P, POINT_TO_POINT, RECV, SEND, parallel_role
 
 
-@dataclass(frozen=True)
-class HiddenWaits(Columns):
+class HiddenWaits(Columns, frozen=True):
     """Waits at barriers that the trace does not record."""
 
     node: Array  # that came next

@@ -1,13 +1,13 @@
 """Gives the timelines and groups of all sources their identity in the run: rank, capture and group name."""
 
-import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress, count
 from pathlib import PurePath
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.sources.captures import captures_of_rank, without_asides, without_merged_copies
 from commscope.analysis.join.sources.entries import Entry
@@ -34,8 +34,7 @@ from commscope.options.selection import Selection
 from commscope.result.units import number_list
 
 
-@dataclass(frozen=True)
-class Renaming:
+class Renaming(Struct, frozen=True):
     """Gives one source's groups their names in the run. Peers too, where its job was given other ranks than its own."""
 
     groups: dict[str, str]
@@ -50,8 +49,7 @@ class Renaming:
         return events.replace(group=events.group.rename(lambda name: names.get(name, name))) if names else events
 
 
-@dataclass(frozen=True)
-class RankNumbering:
+class RankNumbering(Struct, frozen=True):
     timelines: list[Timeline]  # sorted by rank and capture; every rank is a number
     places: list[list[int]]  # for each source, the index above of each of its timelines; -1 for one that was left out
     group_names: list[dict[str, str]]  # for each source, the groups that it must rename
@@ -75,7 +73,7 @@ class RankNumbering:
             raise CommscopeError(f"--ranks: none of those has a trace; choose from {number_list(self.traced_ranks)}")
         place = [*np.where(kept, np.cumsum(kept) - 1, -1).tolist(), -1]
         places = [[place[index] for index in indexes] for indexes in self.places]
-        return dataclasses.replace(self, timelines=list(compress(self.timelines, kept)), places=places)
+        return replace(self, timelines=list(compress(self.timelines, kept)), places=places)
 
 
 def windows_of(events: Events, timelines: int) -> list[Window]:
@@ -171,8 +169,8 @@ def _separate_jobs(entries: list[Entry], notes: list[Note]) -> tuple[dict[int, t
 
 def _in_job(header: Header, job: str, ranks: range, between: dict[str, Group]) -> Header:
     groups = groups_of_job([group for group in header.groups if group.name not in between], job, ranks)
-    links = [dataclasses.replace(k, source=k.source + ranks.start, target=k.target + ranks.start) for k in header.links]
-    return dataclasses.replace(header, groups=groups, links=links)
+    links = [replace(k, source=k.source + ranks.start, target=k.target + ranks.start) for k in header.links]
+    return replace(header, groups=groups, links=links)
 
 
 def _by_rank(entries: list[Entry], notes: list[Note]) -> dict[int, list[Entry]]:
@@ -203,7 +201,7 @@ def _groups(headers: Sequence[Header]) -> tuple[dict[str, Group], list[dict[str,
         for group in header.groups:
             if variants[group.name] > 1 and group.ranks:
                 renames[-1][group.name] = name = f"{group.name} ({len(group.ranks)} ranks from {min(group.ranks)})"
-                group = dataclasses.replace(group, name=name)
+                group = replace(group, name=name)
             known = groups.get(group.name, group)
             groups[group.name] = Group(group.name, known.ranks or group.ranks, known.description or group.description)
     return groups, renames

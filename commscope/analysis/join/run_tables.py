@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.rank_numbering import RankNumbering
 from commscope.analysis.reduce.tables import OUTSIDE, HostRecord, RankSteps, Reduction
@@ -23,8 +25,7 @@ from commscope.columnar.groupby import (
 )
 
 
-@dataclass(frozen=True)
-class ByTimeline:
+class ByTimeline(Struct, frozen=True):
     rank_index: Array
     capture: Array
     has_exposure: Array  # all of its device work was recorded
@@ -33,8 +34,7 @@ class ByTimeline:
     closes: Array  # and its end
 
 
-@dataclass(frozen=True)
-class ByRankStep:
+class ByRankStep(Struct, frozen=True):
     rank_index: Array
     step_index: Array
     has_exposure: Array
@@ -42,16 +42,14 @@ class ByRankStep:
     program: Array  # a hash of the operations that it calls, in order. Ranks of one role have the same
 
 
-@dataclass(frozen=True)
-class ByComm:
+class ByComm(Struct, frozen=True):
     rank_index: Array
     step_index: Array
     has_exposure: Array
     on_cpu: Array  # of a CPU run
 
 
-@dataclass(frozen=True)
-class StepIndex:
+class StepIndex(Struct, frozen=True):
     """Which step of the run each rank step is."""
 
     of_rank_step: Array  # NONE outside the steps. A number that recurs in a later capture has a new index

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.matching.collectives import Matching
 from commscope.analysis.join.run_tables import RunTables
@@ -17,8 +16,7 @@ from commscope.model.vocabulary import ALL_TO_ALL, P2P, POINT_TO_POINT
 _SLIGHT = 0.05  # of its duration; a shorter overlap is only a ragged end
 
 
-@dataclass(frozen=True)
-class SharedLinks:
+class SharedLinks(Struct, frozen=True):
     # Pairs of communication events on one link, in the order that they ended.
     comm: Array
     after: Array

@@ -6,10 +6,11 @@ An idle vLLM rank runs dummy batches that it does not count, and ranks may start
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.clocks import Clocks
 from commscope.analysis.join.matching.collectives import Matching
@@ -36,8 +37,7 @@ _MOST_APART = 0.5  # of a step; two clocks that one host keeps are never so far 
 Joined = TypeVar("Joined")
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(Struct, frozen=True):
     """How well the collectives match, with the steps lined up in one way."""
 
     misfits: int

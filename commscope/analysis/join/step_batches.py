@@ -1,8 +1,9 @@
 """What a server ran in each step, over all of its ranks, and the sizes that follow from that."""
 
-from dataclasses import replace
+import dataclasses
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.columns import Labels
@@ -73,4 +74,4 @@ def with_sizes_from_tokens(run: RunTables) -> tuple[RunTables, int]:
     rows = (comms.op == ALL_REDUCE) & (comms.bytes < 0) & places.in_pass & (tokens > 0)
     rows &= tokens < _MOST_BYTES // run.token_bytes
     comms = comms.replace(bytes=np.where(rows, tokens * rows * run.token_bytes, comms.bytes))
-    return replace(run, tables=replace(run.tables, comms=comms)), int(np.count_nonzero(rows))
+    return dataclasses.replace(run, tables=replace(run.tables, comms=comms)), int(np.count_nonzero(rows))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.clocks import SIGMAS, Clocks
 from commscope.analysis.join.matching.by_end_time import JITTER_NS
@@ -42,8 +42,7 @@ _MOST_NAMED = 3  # in a note
 _NAME_LENGTH = 80
 
 
-@dataclass(frozen=True)
-class Suspect:
+class Suspect(Struct, frozen=True):
     name: str
     op: int
     share: float  # of the window, in which it ran alone

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.join.clocks import SIGMAS
@@ -30,8 +28,7 @@ _LEAST_LINGER_NS = 2_000_000  # a thread may need this long to get a core
 _NEGLIGIBLE_LAG = 20  # 1 in so many of the longest member's duration
 
 
-@dataclass(frozen=True)
-class Collectives(Columns):
+class Collectives(Columns, frozen=True):
     """One row a collective or send. An unmatched event is a collective of one."""
 
     last: Array  # the event that arrived last
@@ -45,8 +42,7 @@ class Collectives(Columns):
     hosts: Array  # 1 within a host, 2 between hosts, NONE if unknown
 
 
-@dataclass(frozen=True)
-class Waits(Columns):
+class Waits(Columns, frozen=True):
     """Row for row beside the communication events."""
 
     collective: Array

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.groupby import Array
@@ -19,8 +19,7 @@ def notable_steps(by_step: Array) -> Array:
     return np.flatnonzero((by_step > 0) & (by_step >= NOTABLE_SHARE * by_step.max(initial=0)))
 
 
-@dataclass(frozen=True)
-class Basis:
+class Basis(Struct, frozen=True):
     """Weights by step. A last entry is for what lies outside the steps, so the index NONE finds it."""
 
     steps: Array  # for a figure of the whole job, such as a delay

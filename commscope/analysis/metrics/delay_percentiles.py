@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array, group_ids, nearest_rank, ordinals, percentile, sum_by
+from commscope.columnar.merging import Mergeable
 from commscope.columnar.samples import Classes, Samples
 from commscope.model.batches import work_class
 from commscope.result.schema import Distribution, Tails
@@ -22,8 +21,7 @@ def distribution(values: Array) -> Distribution:
     return Distribution(n=len(values), p50=percentile(values, 50), p99=percentile(values, 99), max=int(values.max()))
 
 
-@dataclass(frozen=True)
-class Lengths:
+class Lengths(Mergeable, frozen=True):
     """What is of no step, by start skew or by its place, is kept apart."""
 
     delays_ns: Array  # of the synchronising collectives

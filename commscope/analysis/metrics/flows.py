@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,7 @@ _REACHES = ["within_host", "between_hosts"]
 _HOLDING_SKEW = ("comm_ns", "wait_ns", "exposed_ns", "exposed_wait_ns")
 
 
-@dataclass(frozen=True)
-class Flows(Columns):
+class Flows(Columns, frozen=True):
     """Sums over ranks. Fused kernels are no traffic, and are in none."""
 
     step_index: Array
@@ -52,8 +50,7 @@ class Flows(Columns):
         return basis.comm[self.step_index] * counted, basis.exposure[self.step_index] * counted
 
 
-@dataclass(frozen=True)
-class SiteFlows(Flows):
+class SiteFlows(Flows, frozen=True):
     site: Labels
     traits: Array
     call_class: Array  # a key for the site and the traits
@@ -62,8 +59,7 @@ class SiteFlows(Flows):
     reasons_ns: Array  # (rows, reasons)
 
 
-@dataclass(frozen=True)
-class GroupFlows(Flows):
+class GroupFlows(Flows, frozen=True):
     group: Labels
     algorithm: Labels
     size: Array

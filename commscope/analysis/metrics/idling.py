@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 import numpy as np
+from msgspec.structs import asdict
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.basis import Basis
@@ -26,7 +27,7 @@ def why_idle(run: RunTables, basis: Basis, idle_ns: int | None) -> WhyIdle | Non
     if idle_ns is None:
         return None
     weights = _weights(run, basis, run.tables.idle.rank_step)
-    means = {name: float((column * weights).sum()) for name, column in vars(run.tables.idle).items()}
+    means = {name: float((column * weights).sum()) for name, column in asdict(run.tables.idle).items()}
     host = min(round(means["host_ns"]), idle_ns)
     queued = min(round(means["queued_ns"]), idle_ns - host)
     spans, causes = _idle_spans(run, basis, host)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
+from commscope.columnar.merging import Mergeable
 from commscope.model.batches import batch_of
 from commscope.model.codes import NoteCode, Severity
 from commscope.model.notes import Note, noted
@@ -26,8 +25,7 @@ _FROM_TOKENS = (
 )
 
 
-@dataclass(frozen=True)
-class MatchCounts:
+class MatchCounts(Mergeable, frozen=True):
     collectives: int  # with two or more members
     # Communication events.
     events: int

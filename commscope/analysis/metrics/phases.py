@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import fmean
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.model.batches import EMPTY
@@ -24,8 +24,7 @@ _LONGEST_CYCLE = 256  # steps
 _MARKED = {*SERVING, EMPTY}
 
 
-@dataclass(frozen=True)
-class Signs:
+class Signs(Struct, frozen=True):
     """What a trace shows of a step, beyond its times and its calls."""
 
     name: str | None = None  # of its phase, by its marker or its host spans
@@ -34,8 +33,7 @@ class Signs:
     lead_ns: int = 0  # how long it ran before the window began
 
 
-@dataclass(frozen=True)
-class _Seen:
+class _Seen(Struct, frozen=True):
     signs: Signs
     duration_ns: int
     compute_ns: int

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.join.matched_job import MatchedJob
@@ -26,8 +26,7 @@ _REASONS = [reason.name.lower() for reason in Reason]
 _FIGURES = ("count", "bytes", "comm_ns", "exposed_wait_ns")
 
 
-@dataclass(frozen=True)
-class Sites:
+class Sites(Struct, frozen=True):
     labels: Labels  # by communication event
     facts: Sequence[dict[str, Any]]  # by label: the fields of Site that are no figures
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.join.step_batches import step_batches, step_jobs
@@ -35,8 +34,7 @@ _ALSO_GREW = 0.25  # of the most that any rank grew
 _EXPLAINS_STEP = 0.5  # of a slow step's excess
 
 
-@dataclass(frozen=True)
-class StepTimes:
+class StepTimes(Struct, frozen=True):
     """By step."""
 
     duration_ns: Array

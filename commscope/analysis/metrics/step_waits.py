@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec.structs import astuple
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
@@ -13,8 +12,7 @@ from commscope.columnar.groupby import Array, sum_by
 from commscope.columnar.intervals import Axis
 
 
-@dataclass(frozen=True)
-class StepWaits(Columns):
+class StepWaits(Columns, frozen=True):
     row: Array  # of the whole run's rank steps
     matched: Array  # how many of its communication events
     wait_ns: Array  # in at least one call
@@ -45,7 +43,7 @@ class StepWaits(Columns):
 
     def beside(self, run: RunTables) -> StepWaits:
         """Added up to one row for each of the run's rank steps."""
-        _, *columns = vars(self).values()
+        _, *columns = astuple(self)
         return StepWaits(run.steps.row, *(lean(sum_by(self.row, column, len(run.steps.row))) for column in columns))
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.run_tables import RunTables, optional, ratio
 from commscope.analysis.join.suspected_comm import Suspect, suspected_ns
@@ -25,8 +25,7 @@ def _means(ids: Array, values: Array, chosen: Array, ranks: Array) -> Array:
     return means
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(Struct, frozen=True):
     run: RunTables
     waits: StepWaits
     suspects: Sequence[Suspect]

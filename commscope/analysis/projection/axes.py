@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.joined_slice import JoinedSlice
@@ -21,8 +22,7 @@ _MOST = 0.5  # of a group's transfer time
 _MUCH = 0.25  # likewise; a data-parallel group's all-reduces in the forward pass, such as batch norm's, are small
 
 
-@dataclass(frozen=True)
-class _Groups:
+class _Groups(Struct, frozen=True):
     """Those of one role and shape."""
 
     role: str | None
@@ -31,8 +31,7 @@ class _Groups:
     rows: Array  # their collectives
 
 
-@dataclass(frozen=True)
-class Axes:
+class Axes(Struct, frozen=True):
     layout: Layout
     axis: Labels  # by collective; null if it is on no axis
     stage: Array  # by collective: that of its lowest rank

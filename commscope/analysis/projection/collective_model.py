@@ -7,10 +7,10 @@ does a reduce-scatter as an all-reduce. Rates are GB/s, which is bytes a nanosec
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.metrics.flows import bus_factor
 from commscope.analysis.projection.layout import Placement
@@ -40,8 +40,7 @@ class Algorithm(Enum):
     SLOW = auto()  # as usual, but with slow hops, and an all-to-all that takes its peers in turn
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Struct, frozen=True):
     """What one collective asks of the link within a host, and of a host's link to the others."""
 
     inner_share: float  # of its bytes
@@ -87,8 +86,7 @@ def _bus_share(op: int, size: int) -> float:
     return float(bus_factor(np.array(op), np.array(size))) if size > 1 else 0
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Struct, frozen=True):
     gb_s: float
     hop_ns: float | None = None  # None if nothing measured it
 
@@ -102,8 +100,7 @@ def time_ns(load: Load, sizes: Array, inner: Link | None, outer: Link | None) ->
     return times
 
 
-@dataclass(frozen=True)
-class Timings:
+class Timings(Struct, frozen=True):
     """Of one operation at one placement."""
 
     load: Load

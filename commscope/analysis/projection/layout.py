@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.columnar.groupby import Array
 
@@ -19,8 +21,7 @@ AXIS_WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Struct, frozen=True):
     """Of one group."""
 
     size: int
@@ -36,8 +37,7 @@ class Placement:
         return self.size > self.per_host
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     grid: Mapping[str, int]  # sizes by axis. Neighbouring ranks differ along the first
     inner_ep: int | None = None  # where neighbouring replicas share the experts out, so that ep is no axis of the grid
     micro_batches: int | None = None

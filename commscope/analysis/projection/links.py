@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.diagnoses.reference import curve_time_ns
 from commscope.analysis.projection.collective_model import Algorithm, Link, Load, Timings, fit_link, time_ns
@@ -20,8 +21,7 @@ from commscope.result.units import duration, plural, size
 RECORDING, NETWORK = "the recording", "--network"
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(Struct, frozen=True):
     """Transfers of one operation at one placement."""
 
     op: int
@@ -49,8 +49,7 @@ class Source:
         return self._fitted[algorithm, inner]
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     """The links of one collective."""
 
     inner: Source | None
@@ -117,8 +116,7 @@ def is_usable(curve: Curve) -> bool:
     return bool(curve.op is not None and curve.ranks and curve.hosts and curve.ranks > 1)
 
 
-@dataclass(frozen=True)
-class Fabric:
+class Fabric(Struct, frozen=True):
     """All that is known of the links."""
 
     recorded: dict[bool, Source]  # by whether it is the one between hosts

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.basis import Basis
@@ -34,8 +35,7 @@ _LEAST_ERROR = 0.03  # of the step: the profiler's own cost, and the difference 
 _LEAST_TP_ERROR = 0.1  # the replay also sees too little of a host that begins to set the pace
 
 
-@dataclass(frozen=True)
-class MeanStep:
+class MeanStep(Struct, frozen=True):
     """As recorded."""
 
     ns: float
@@ -46,8 +46,7 @@ class MeanStep:
     kind_of_step: Array  # NONE for a step of another phase, and in a last entry
 
 
-@dataclass(frozen=True)
-class _Steps:
+class _Steps(Struct, frozen=True):
     """The step as each change is added, and its range."""
 
     work_ns: float

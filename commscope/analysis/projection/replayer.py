@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.projection.axes import Axes
@@ -20,8 +22,7 @@ from commscope.columnar.intervals import Axis
 from commscope.model.vocabulary import ALL_REDUCE, REDUCE_SCATTER
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """Of one change."""
 
     longer_ns: float  # the mean step, over the replay with no change

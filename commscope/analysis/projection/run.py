@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from pathlib import PurePath
 
 import msgspec
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.basis import Basis
@@ -41,8 +42,7 @@ _STANDARD_ERRORS = 2.5  # of the mean step; a little over 2, since steps are few
 _ONE_STEP_ERROR = 0.1  # of the step, where nothing shows how steps vary
 
 
-@dataclass(frozen=True)
-class _Projected:
+class _Projected(Struct, frozen=True):
     recorded: StepAt
     rows: list[Projection]
     warnings: list[str]

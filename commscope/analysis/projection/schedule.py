@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.columnar.groupby import Array
 
@@ -14,8 +15,7 @@ Schedule = Literal["1F1B", "GPipe"]
 _STEADY = 2  # times the stages; from so many micro-batches on, each adds the same time
 
 
-@dataclass(frozen=True)
-class Pipeline:
+class Pipeline(Struct, frozen=True):
     schedule: Schedule
     micro_batches: int
     forward_share: float  # of a micro-batch's time on a stage

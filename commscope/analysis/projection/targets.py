@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from commscope.analysis.projection.axes import Axes
 from commscope.analysis.projection.layout import AXIS_WORDS, Layout

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.projection.axes import Axes, in_forward_pass
@@ -30,8 +31,7 @@ _LEAST_ON_NEW_LINK, _MOST_ON_CPU, _MOST_ON_DEVICES = 0.85, 1.35, 1.7
 _SHARDING_MARKS = frozenset({"fsdp1", "fsdp2", "deepspeed"})
 
 
-@dataclass(frozen=True)
-class _Calls:
+class _Calls(Struct, frozen=True):
     """The collectives of one operation on one axis, or the sends across one boundary between stages."""
 
     axis: str

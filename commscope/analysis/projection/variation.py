@@ -7,10 +7,10 @@ late as the slowest of the many would be. The replay then tells how much of that
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.projection.axes import Axes
@@ -73,8 +73,7 @@ def stretches(samples: Array, few: int, many: int) -> Array:
     return np.array([max(bounds.min(), 0), likely, bounds.max()])
 
 
-@dataclass(frozen=True)
-class Stretched:
+class Stretched(Struct, frozen=True):
     """(LOW to HIGH, the nodes of `Variation.rows`): the shares to add."""
 
     work: Array

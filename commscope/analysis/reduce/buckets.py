@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.groupby import Array, order_by
 from commscope.columnar.intervals import Axis, Cover
@@ -50,8 +51,7 @@ class Work:
         return Cover.of(self.starts[rows], self.ends[rows])
 
 
-@dataclass(frozen=True)
-class Buckets:
+class Buckets(Struct, frozen=True):
     compute: Cover
     fused: Cover
     exposed_comm: Cover

@@ -1,15 +1,12 @@
 """What leaves a worker of its copies."""
 
-from dataclasses import dataclass
-
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import Array
 
 SMALL_COPY_BYTES = 256 << 10  # below this, a copy's fixed cost of several microseconds outweighs its bytes
 
 
-@dataclass(frozen=True)
-class CopyTotals(Columns):
+class CopyTotals(Columns, frozen=True):
     timeline: Array
     direction: Array
     count: Array
@@ -24,8 +21,7 @@ class CopyTotals(Columns):
     exposed_ns: Array
 
 
-@dataclass(frozen=True)
-class KvCopies(Columns):
+class KvCopies(Columns, frozen=True):
     """A server's copies of its KV cache, by direction."""
 
     rank_step: Array

@@ -1,13 +1,10 @@
 """The table of reductions that may be of gradients."""
 
-from dataclasses import dataclass
-
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import Array
 
 
-@dataclass(frozen=True)
-class GradientCalls(Columns):
+class GradientCalls(Columns, frozen=True):
     """All-reduces and reduce-scatters launched in a backward pass or after one. Times count compute alone."""
 
     comm: Array

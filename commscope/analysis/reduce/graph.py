@@ -7,9 +7,9 @@ records what an event waited for, that takes its place.
 
 import re
 import zlib
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.host.activity import launch_returned_ns
@@ -44,8 +44,7 @@ _LEAST_STALL_NS = 20_000  # a shorter pause on a stream is not taken for a wait 
 _MOST_COARSE_EVENTS = 1024  # a step with no launches and no more events than this is compared event by event
 
 
-@dataclass(frozen=True)
-class _Order:
+class _Order(Struct, frozen=True):
     by_lane: Array
     previous: Array  # on the stream
     by_launch: Array
@@ -54,8 +53,7 @@ class _Order:
     is_side: Array
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(Struct, frozen=True):
     nodes: Nodes
     host_waits: HostWaits
     node: Array  # of each event

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from commscope.analysis.reduce.rank_steps import cut_rank_steps
 from commscope.analysis.reduce.slicing import join_bytes
 from commscope.analysis.reduce.tables import OUTSIDE, CommPlaces, HostRecord, OpTotals, RankSteps, Reduction
 from commscope.analysis.reduce.unknown_kernels import unknown_kernels
+from commscope.base.processes import in_background
 from commscope.columnar.columns import lean
 from commscope.columnar.groupby import (
     NONE,
@@ -46,6 +48,7 @@ from commscope.model.vocabulary import COMM, COPY, FUSED, HOST, OPS, STEP
 from commscope.options.selection import Selection
 
 BATCH_EVENTS = 250_000  # bounds the working memory, and keeps it in the cache
+_LEAST_SPANS_TO_FORK = 150_000  # idling under fewer is explained before a fork would have started
 _NOT_FOR_THE_JOIN = ("step", "rule", "launch_ns", "launch_duration_ns", "thread", "after_ns", "grid")
 _MOST_PAUSE_IN_BURST_NS = 50_000_000  # after a longer pause, the next copy is another request's
 _MOSTLY_IDLE = 0.5  # of a pause, at most, may be other work
@@ -61,7 +64,7 @@ def reduce_in_batches(
 ) -> list[Reduction]:
     """`host` has all the host spans. Threads suffice to use several cores, since numpy does the work."""
     if len(events) <= BATCH_EVENTS or timelines == 1:
-        return [_reduce(events, host, timelines, steps)]
+        return [_reduce(events, host, timelines, steps, jobs if len(host) >= _LEAST_SPANS_TO_FORK else 1)]
     indexes = [
         (table, order_by(table.timeline), np.cumsum(count_by(table.timeline, timelines))) for table in (events, host)
     ]
@@ -72,7 +75,7 @@ def reduce_in_batches(
             for table, order, ends in indexes
         ]
         work, spans = (table.replace(timeline=table.timeline - places.start) for table in own)
-        return _reduce(work, spans, len(places), steps).move_timelines(places)
+        return _reduce(work, spans, len(places), steps, 1).move_timelines(places)
 
     with ThreadPoolExecutor(jobs) as pool:
         return list(pool.map(reduce_batch, _batches(indexes[0][2])))
@@ -87,7 +90,7 @@ def _batches(ends: Array) -> Iterator[range]:
         low, row = high, ends[high - 1]
 
 
-def _reduce(events: Events, host: Events, timelines: int, steps: Selection | None) -> Reduction:
+def _reduce(events: Events, host: Events, timelines: int, steps: Selection | None, jobs: int) -> Reduction:
     markers = events.take(events.kind == STEP)
     work = Work.of(without_early_starts(events.take(events.kind < HOST)), timelines)
     buckets, (call, calls) = Buckets.of(work), collective_calls(work.events, host)
@@ -97,36 +100,39 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
     activity = Activity.of(work, host, markers)
     lead = _lead_ns(work, host, markers, activity.record)
     rank_steps, rank_step = cut_rank_steps(work, markers, buckets, host, activity.record, lead)
-    waits = find_waits(work, activity)
-    graph = build_graph(work, rank_step, len(rank_steps), lead, Launches.of(work, activity, waits))
-    kept = steps.holds(rank_steps.step) if steps else np.ones(len(rank_steps), bool)
-
-    rows = graph.by_launch[work.communicates[graph.by_launch]]
-    pieces = exposed_pieces(work, buckets, waits, rows, graph.by_launch)
-    called = call_places(work, activity, rows, rank_step[rows], rank_steps.step[rank_step[rows]] >= 0)
-    comms, exposed = work.events.take(rows), sum_by(pieces.comm, pieces.duration_ns, len(rows))
-    early = _is_early(comms, rank_step[rows], rank_steps, kept, timelines)
-    is_kv, in_pass = is_kv_copy(work, rank_steps, call), _is_in_pass(comms, rank_steps, rank_step[rows])
-    places = CommPlaces(rank_step[rows], graph.node[rows], exposed, called, early, lean(in_pass), lean(is_kv[rows]))
-    unused = {name: getattr(Events.make(len(rows)), name) for name in _NOT_FOR_THE_JOIN}
-    own, count = places.rank_step, len(rank_steps)
+    kept, count = steps.holds(rank_steps.step) if steps else np.ones(len(rank_steps), bool), len(rank_steps)
     rank_steps = rank_steps.replace(
-        doing=doings(work, activity.spans, rank_steps, rank_step),
-        comms=count_by(own, count),
-        join_bytes=join_bytes(graph.nodes, own[pieces.comm], count),
-        program=sum_by(own, scramble(len(OPS) * ordinals(own) + comms.op), count),
-        signature=sum_by(graph.nodes.rank_step, graph.nodes.signature, count),
+        doing=doings(work, activity.spans, rank_steps, rank_step), comms=count_by(rank_step[work.communicates], count)
     )
-    idle, idle_spans = explain_idling(work, buckets, activity, rank_steps, kept)
-    kernels, kernel_runs = unknown_kernels(work, rank_step, call, calls)
-    fused = [f"fused:{OPS[op]}" for op in distinct(comms.op[comms.kind == FUSED]).tolist()]
+    with in_background(partial(explain_idling, work, buckets, activity, rank_steps, kept), jobs) as idling:
+        waits = find_waits(work, activity)
+        graph = build_graph(work, rank_step, count, lead, Launches.of(work, activity, waits))
+
+        rows = graph.by_launch[work.communicates[graph.by_launch]]
+        pieces = exposed_pieces(work, buckets, waits, rows, graph.by_launch)
+        called = call_places(work, activity, rows, rank_step[rows], rank_steps.step[rank_step[rows]] >= 0)
+        comms, exposed = work.events.take(rows), sum_by(pieces.comm, pieces.duration_ns, len(rows))
+        early = _is_early(comms, rank_step[rows], rank_steps, kept, timelines)
+        is_kv, in_pass = is_kv_copy(work, rank_steps, call), _is_in_pass(comms, rank_steps, rank_step[rows])
+        places = CommPlaces(rank_step[rows], graph.node[rows], exposed, called, early, lean(in_pass), lean(is_kv[rows]))
+        unused = {name: getattr(Events.make(len(rows)), name) for name in _NOT_FOR_THE_JOIN}
+        own = places.rank_step
+        rank_steps = rank_steps.replace(
+            join_bytes=join_bytes(graph.nodes, own[pieces.comm], count),
+            program=sum_by(own, scramble(len(OPS) * ordinals(own) + comms.op), count),
+            signature=sum_by(graph.nodes.rank_step, graph.nodes.signature, count),
+        )
+        kernels, kernel_runs = unknown_kernels(work, rank_step, call, calls)
+        fused = [f"fused:{OPS[op]}" for op in distinct(comms.op[comms.kind == FUSED]).tolist()]
+        marks = marks_in({*host.name.values, *events.name.values, *fused})
+        idle, idle_spans = idling()
     return Reduction(
         kernels=kernels,
         kernel_runs=kernel_runs,
         gradient_calls=gradient_calls(work, activity.spans, rows, graph.by_launch),
         chores=find_chores(work, activity, graph.nodes, graph.node),
         kv=kv_copies(work, buckets, is_kv, rank_step, rows, exposed),
-        marks=marks_in({*host.name.values, *events.name.values, *fused}),
+        marks=marks,
         largest_group=int(comms.group_size.max(initial=0)),
         rank_steps=rank_steps,
         comms=comms.replace(name=comms.name.compact(), **unused),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.reduce.tables import OUTSIDE, Nodes, Reduction
 from commscope.columnar.groupby import NONE, Array, count_by, gather, max_by, sum_by
@@ -20,8 +20,7 @@ def join_bytes(nodes: Nodes, of_pieces: Array, rank_steps: int) -> Array:
     return total
 
 
-@dataclass(frozen=True)
-class Sliceable:
+class Sliceable(Struct, frozen=True):
     reduction: Reduction
     home: Array  # by node: the rank step that it is joined with
 

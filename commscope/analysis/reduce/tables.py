@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
 from enum import IntEnum, IntFlag
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from commscope.analysis.reduce.copy_tables import CopyTotals, KvCopies
 from commscope.analysis.reduce.gradient_calls import GradientCalls
@@ -85,8 +86,7 @@ class CallPlace(msgspec.Struct, frozen=True, array_like=True):
         return msgspec.convert(json.loads(text), CallPlace)
 
 
-@dataclass(frozen=True)
-class RankSteps(Columns):
+class RankSteps(Columns, frozen=True):
     """The parts of each timeline's window, which add up to it: its steps in order, then what is outside them."""
 
     timeline: Array
@@ -116,8 +116,7 @@ class RankSteps(Columns):
     signature: Array  # a hash of the names of all its work
 
 
-@dataclass(frozen=True)
-class CommPlaces(Columns):
+class CommPlaces(Columns, frozen=True):
     """Row for row beside the communication events."""
 
     rank_step: Array
@@ -129,8 +128,7 @@ class CommPlaces(Columns):
     is_kv: Array  # it is a peer copy of a server's KV cache
 
 
-@dataclass(frozen=True)
-class ExposedPieces(Columns):
+class ExposedPieces(Columns, frozen=True):
     """Where in each communication event its exposed time lies, for splitting it once the wait is known."""
 
     comm: Array
@@ -139,15 +137,13 @@ class ExposedPieces(Columns):
     reason: Array
 
 
-@dataclass(frozen=True)
-class Chores(Columns):
+class Chores(Columns, frozen=True):
     node: Array
     kind: Array
     ns: Array
 
 
-@dataclass(frozen=True)
-class Nodes(Columns):
+class Nodes(Columns, frozen=True):
     """The dependency graph of each timeline, in order of start.
 
     A node is a communication event, or a run of local work on one stream that nothing else depends on halfway.
@@ -176,8 +172,7 @@ class Nodes(Columns):
         return idle
 
 
-@dataclass(frozen=True)
-class HostWaits(Columns):
+class HostWaits(Columns, frozen=True):
     """Where the host stood still, in order. Each passes on to the host what happens to the work that it waited for."""
 
     awaited: Array  # (rows, 2): the node that let it go on, NONE for a loader; and another that it needed, or NONE
@@ -188,8 +183,7 @@ class HostWaits(Columns):
     kind: Array
 
 
-@dataclass(frozen=True)
-class IdleTotals(Columns):
+class IdleTotals(Columns, frozen=True):
     rank_step: Array
     host_ns: Array
     queued_ns: Array
@@ -198,8 +192,7 @@ class IdleTotals(Columns):
     stall_ns: Array
 
 
-@dataclass(frozen=True)
-class IdleSpans(Columns):
+class IdleSpans(Columns, frozen=True):
     """What the host ran while its device waited for it, by name. A timeline's like steps are taken together."""
 
     rank_step: Array  # the first of them
@@ -212,8 +205,7 @@ class IdleSpans(Columns):
     within: Labels  # the annotation around it
 
 
-@dataclass(frozen=True)
-class OverlapCosts(Columns):
+class OverlapCosts(Columns, frozen=True):
     """Over the kernels that ran both beside a collective and alone."""
 
     rank_step: Array
@@ -221,8 +213,7 @@ class OverlapCosts(Columns):
     lost_ns: Array
 
 
-@dataclass(frozen=True)
-class KernelTotals(Columns):
+class KernelTotals(Columns, frozen=True):
     """Of some kernels that no rule knows, by name."""
 
     rank_step: Array
@@ -234,8 +225,7 @@ class KernelTotals(Columns):
     op: Array  # of that call
 
 
-@dataclass(frozen=True)
-class KernelRuns(Columns):
+class KernelRuns(Columns, frozen=True):
     """A few runs of the costliest of them."""
 
     rank_step: Array
@@ -245,8 +235,7 @@ class KernelRuns(Columns):
     duration_ns: Array
 
 
-@dataclass(frozen=True)
-class OpTotals(Columns):
+class OpTotals(Columns, frozen=True):
     timeline: Array
     op: Array
     comm_ns: Array
@@ -263,8 +252,7 @@ def _renumbering(kept: Array) -> Array:
     return numbers
 
 
-@dataclass(frozen=True)
-class Reduction:
+class Reduction(Struct, frozen=True):
     rank_steps: RankSteps
     comms: Events  # each timeline's in order of launch, with the fused kernels whose operation is known
     places: CommPlaces
@@ -289,7 +277,7 @@ class Reduction:
         """Empties the list, and frees each table once it is copied: together they are most of the memory in use."""
         if len(parts) == 1:
             return parts.pop()
-        tables: dict[str, list[Any]] = {field.name: [] for field in fields(Reduction)}
+        tables: dict[str, list[Any]] = {name: [] for name in Reduction.__struct_fields__}
         rank_steps = nodes = comms = 0
         parts.reverse()
         while parts:
@@ -299,7 +287,7 @@ class Reduction:
                 nodes + len(part.nodes),
                 comms + len(part.comms),
             )
-            for name, table in vars(part).items():
+            for name, table in asdict(part).items():
                 tables[name].append(table)
         whole: dict[str, Any] = {
             "marks": frozenset().union(*tables.pop("marks")),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.blame.critical_path import felt_in, transfer_origins
 from commscope.analysis.blame.observe import Blame
@@ -22,8 +23,7 @@ from commscope.model.vocabulary import BROADCAST, OPS
 from commscope.options.scenarios import Scenario
 
 
-@dataclass(frozen=True, eq=False)
-class Recipe:
+class Recipe(Struct, frozen=True, eq=False):
     """How to make one change in any slice. It travels to where the slices are."""
 
     change: Callable[[Changes], Change]

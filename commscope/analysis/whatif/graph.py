@@ -6,9 +6,9 @@ An edge has a slack: how much later its source could have ended without holding 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.join.run_tables import RunTables
@@ -34,8 +34,7 @@ _MOST_DEPTH = 4000  # a timeline with more nodes is replayed in independent part
 _MOST_STEP_DEPTH = 2  # times _MOST_DEPTH; a step is cut only if it is well past it
 
 
-@dataclass(frozen=True)
-class Edges(Columns):
+class Edges(Columns, frozen=True):
     """At most one for each target. A source of NONE stays where it was recorded."""
 
     target: Array
@@ -43,8 +42,7 @@ class Edges(Columns):
     slack_ns: Array
 
 
-@dataclass(frozen=True)
-class HostOrder(Columns):
+class HostOrder(Columns, frozen=True):
     """The launches and waits of each part of a timeline, as the host came to them."""
 
     vertex: Array
@@ -52,8 +50,7 @@ class HostOrder(Columns):
     anchor: Array  # the row of the last wait before it, or of the row before the part's first
 
 
-@dataclass(frozen=True)
-class ReplayGraph:
+class ReplayGraph(Struct, frozen=True):
     """By vertex, except where a table says otherwise."""
 
     after: Array  # the dependency that ended last, or NONE

@@ -8,10 +8,10 @@ started. The host goes on when it has come to its wait and the awaited work has 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.reduce.tables import WaitKind
@@ -20,14 +20,14 @@ from commscope.analysis.whatif.step_ends import StepEnds
 from commscope.analysis.whatif.topological_rounds import schedule
 from commscope.columnar.columns import Columns
 from commscope.columnar.groupby import NONE, Array, count_by, first_by, group_ids, order_by, ordinals, sum_by
+from commscope.columnar.merging import Mergeable
 
 _MOST_CELLS = 12_000_000  # vertices times the changes that are replayed at once; it bounds the memory
 _SPARSE = 0.25  # of the vertices; a change to fewer is quicker to scatter than to gather
 _AS_RECORDED = -2  # as a source: unlike NONE, it does not move with a head start
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     """What to add, in nanoseconds."""
 
     longer: Array  # by vertex: to its duration
@@ -49,14 +49,12 @@ MakeChange = Callable[[], Change]
 _Round = tuple[Array, Array, Array, slice] | None  # targets, sources, slacks, and their rows in order of target
 
 
-@dataclass(frozen=True)
-class SavedByStep(Columns):
+class SavedByStep(Columns, frozen=True):
     step_index: Array
     ns: Array  # (rows, changes), summed over ranks
 
 
-@dataclass(frozen=True)
-class Leads(Columns):
+class Leads(Columns, frozen=True):
     """By part of a timeline that was replayed apart. Each adds its own saving to the lead that it starts with.
 
     But a batch comes when it came, however early it is asked for. So a part that waits for a data loader has a
@@ -79,16 +77,14 @@ class Leads(Columns):
         return SavedByStep(self.step_index, lost)
 
 
-@dataclass(frozen=True)
-class HostLimits(Columns):
+class HostLimits(Columns, frozen=True):
     """No change ends a timeline sooner than its host can launch the work."""
 
     timeline: Array
     ns: Array  # (rows, changes): the most that it gains
 
 
-@dataclass(frozen=True)
-class Replayed:
+class Replayed(Mergeable, frozen=True):
     """It adds up over slices."""
 
     by_step: SavedByStep

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.metrics.basis import Basis
@@ -16,13 +17,12 @@ from commscope.columnar.groupby import Array, group_ids
 from commscope.options.scenarios import Scenario
 
 
-@dataclass(frozen=True)
-class Savings:
+class Savings(Struct, frozen=True):
     """Against the replay with no change. Each is by step and summed over ranks; the last entry is outside the steps."""
 
     by_change: Mapping[Hashable, Array]
     error: Array | None = None  # how much longer than the recording that replay is
-    within: Mapping[Hashable, Hashable] = field(default_factory=dict)  # a wider change, which holds this one
+    within: Mapping[Hashable, Hashable] = {}  # a wider change, which holds this one
 
     @staticmethod
     def of(run: RunTables, recipes: Mapping[Hashable, Recipe], replayed: Replayed | None, in_lockstep: bool) -> Savings:

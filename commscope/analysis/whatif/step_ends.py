@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.analysis.reduce.tables import OUTSIDE
@@ -12,8 +11,7 @@ from commscope.analysis.whatif.graph import ReplayGraph
 from commscope.columnar.groupby import Array, first_by, gather, group_ids, last_at_or_before, max_by, run_starts
 
 
-@dataclass(frozen=True)
-class StepEnds:
+class StepEnds(Struct, frozen=True):
     """Each replayed part of a timeline, cut into stretches: its steps, and the work before, between and after them.
 
     A stretch ends when all work up to it has. It saves what that end gains on the end before it.

@@ -53,12 +53,10 @@ def command(
         analyze_and_show(paths, json_path, html_path, **options)
 
 
-def _load_reports(with_html: bool) -> None:
-    import_module("commscope.reports.terminal.summary")
-    if with_html:
-        from commscope.reports.html.page import load_assets
+def _load_assets() -> None:
+    from commscope.reports.html.page import load_assets
 
-        load_assets()
+    load_assets()
 
 
 def analyze_and_show(paths: tuple[str, ...], json_path: str | None, html_path: str | None, **options: Any) -> None:
@@ -66,7 +64,9 @@ def analyze_and_show(paths: tuple[str, ...], json_path: str | None, html_path: s
 
     labels = parse_labels(options.pop("labels", ()))
     request = shared.make_request(**options)
-    with shared.progress_bar() as progress, while_waiting(partial(_load_reports, bool(html_path))):
+    page = (partial(import_module, "commscope.reports.html"), _load_assets) if html_path else ()
+    summary = partial(import_module, "commscope.reports.terminal.summary")
+    with shared.progress_bar() as progress, while_waiting(*page, summary):
         analysis = analyze_paths(paths, request, progress, outputs=(json_path, html_path))
     analysis.document.run.labels.update(labels)
     if json_path:

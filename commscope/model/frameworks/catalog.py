@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from commscope.model.kernels.classify import parse_toml
 
@@ -50,8 +50,7 @@ class Condition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     broken_by: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Marks:
+class Marks(Struct, frozen=True):
     patterns: dict[str, re.Pattern[str]]
     frameworks: dict[str, list[str]]
 
@@ -77,13 +76,9 @@ def conditions() -> dict[str, Condition]:
     return msgspec.convert(_table("conditions.toml"), dict[str, Condition])
 
 
-@lru_cache(maxsize=65536)
-def _marks_of(name: str) -> tuple[str, ...]:
-    return tuple(mark for mark, pattern in marks().patterns.items() if pattern.search(name))
-
-
 def marks_in(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(mark for name in names for mark in _marks_of(name[:_NAME_LENGTH]))
+    heads = {name[:_NAME_LENGTH] for name in names}
+    return frozenset(mark for mark, pattern in marks().patterns.items() if any(map(pattern.search, heads)))
 
 
 def frameworks_with(found: frozenset[str]) -> list[str]:

@@ -3,12 +3,12 @@
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from commscope.base.errors import CommscopeError
 from commscope.model.vocabulary import OPS, UNKNOWN_OP, operation
@@ -87,8 +87,7 @@ def _built_in_rule(name: str, spans: bool) -> Rule | None:
     return next((rule for rule in fitting if re.search(rule.arguments, name)), None)
 
 
-@dataclass(frozen=True)
-class Classifier:
+class Classifier(Struct, frozen=True):
     user_rules: Sequence[Rule] = ()
 
     def user_rule(self, name: str) -> Rule | None:

@@ -5,9 +5,11 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.reduce.slicing import Sliceable
 from commscope.analysis.reduce.tables import Reduction
@@ -58,8 +60,7 @@ def _on_slice(function: Callable[[list[Reduction]], Any], *reductions: Reduction
     return function(list(reductions))
 
 
-@dataclass(frozen=True)
-class _Cluster:
+class _Cluster(Struct, frozen=True):
     """Everything is a task that Dask can run again, so a lost worker costs only time."""
 
     client: Any

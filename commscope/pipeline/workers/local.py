@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from commscope.analysis.reduce.slicing import Sliceable
 from commscope.analysis.reduce.tables import Reduction
@@ -42,8 +43,7 @@ class Workers(Protocol):
     def join(self, stored: list[Any], slices: Sequence[SliceJob], at_once: Callable[[], int]) -> Joined: ...
 
 
-@dataclass(frozen=True)
-class LocalWorkers:
+class LocalWorkers(Struct, frozen=True):
     jobs: int  # for reading
     scratch: Path
 

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from commscope.analysis.join.rank_numbering import RankNumbering, number_ranks
 from commscope.base.errors import InputError
 from commscope.columnar.groupby import Array
@@ -28,7 +30,7 @@ def plan_reading(
     tasks: list[Task], request: Request, scratch: Path
 ) -> tuple[list[Batch], AbstractContextManager[Workers]]:
     """Many sources are spread over the cores. Few are read in turn, each on all of the cores."""
-    jobs, one_core = request.read.jobs, dataclasses.replace(request.read, jobs=1)
+    jobs, one_core = request.read.jobs, replace(request.read, jobs=1)
     sizes = [task.source.stored_bytes for task in tasks]
     total, is_many = sum(sizes), len(tasks) >= _MANY_SOURCES
     small = total < _LEAST_BYTES_FOR_PROCESSES and len(tasks) <= _FEW_SOURCES
@@ -36,17 +38,13 @@ def plan_reading(
     if request.scheduler:
         from commscope.pipeline.workers.dask_cluster import cluster
 
-        tasks = [
-            dataclasses.replace(task, source=task.source.for_another_machine(), options=one_core) for task in tasks
-        ]
+        tasks = [replace(task, source=task.source.for_another_machine(), options=one_core) for task in tasks]
         return [Batch(own) for own in _batched(tasks, sizes, small or is_many)], cluster(request.scheduler)
     if small or len(tasks) == 1 or (max(sizes, default=0) * jobs > _UNEVEN * total and not is_many):
-        tasks = [dataclasses.replace(task, keep=small or len(tasks) == 1, spill_folder=scratch) for task in tasks]
+        tasks = [replace(task, keep=small or len(tasks) == 1, spill_folder=scratch) for task in tasks]
         hired = nullcontext(LocalWorkers(1, scratch))
     else:  # of many sources so few are looked at again that reading those twice is quicker than spilling all
-        tasks = [
-            dataclasses.replace(task, options=one_core, spill_folder=None if is_many else scratch) for task in tasks
-        ]
+        tasks = [replace(task, options=one_core, spill_folder=None if is_many else scratch) for task in tasks]
         hired = nullcontext(LocalWorkers(jobs, scratch))
     batched = _batched(tasks, sizes, small or is_many)
     return [Batch(own, scratch, slices.SLICE_BYTES / len(batched)) for own in batched], hired
@@ -95,5 +93,5 @@ class Reading:
         return number_ranks([own.header for own in read], labels, [own.windows for own in read])
 
     def layout(self, request: Request, unread_ranks: frozenset[int]) -> Layout:
-        numbering = dataclasses.replace(self.numbering, traced_ranks=self.numbering.traced_ranks | unread_ranks)
+        numbering = replace(self.numbering, traced_ranks=self.numbering.traced_ranks | unread_ranks)
         return Layout(numbering.select(request.ranks), self.batches, request.steps is not None, request.token_bytes)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.base.spill import Spilled
 from commscope.columnar.groupby import Array
@@ -12,8 +12,7 @@ from commscope.model.events import Events
 from commscope.pipeline.workers.tasks import Fetch, Mapper, Task, fetch_events
 
 
-@dataclass(frozen=True)
-class SecondPass:
+class SecondPass(Struct, frozen=True):
     places: Sequence[Sequence[int]]  # by source
     sources: Sequence[tuple[Task, Sequence[Events] | Spilled | None]]
     map_: Mapper = map

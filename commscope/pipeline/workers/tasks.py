@@ -1,13 +1,13 @@
 """What runs beside each source, here or on another machine: the reduction, and the second look at its events."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.join.rank_numbering import Window, windows_of
 from commscope.analysis.reduce.per_source import reduce_events, reduce_in_batches
@@ -30,8 +30,7 @@ _LEAST_BYTES_TO_SPILL = 100_000  # a smaller file is quicker to read again
 _MOST_EVENTS_TO_KEEP = 2_000_000  # about 200 MB
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(Struct, frozen=True):
     source: Source
     options: ReadOptions
     steps: Selection | None = None
@@ -40,8 +39,7 @@ class Task:
     spill_folder: Path | None = None
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     """Small sources are reduced together, since a reduction takes as long to set up as to run on 30,000 events."""
 
     tasks: Sequence[Task]
@@ -49,15 +47,13 @@ class Batch:
     most_join_bytes: float = np.inf  # if the join needs more for it, its reduction waits on disk
 
 
-@dataclass(frozen=True)
-class Read:
+class Read(Struct, frozen=True):
     header: Header
     windows: list[Window]
     events: Sequence[Events] | Spilled | None  # for the second pass: in memory, spilled, or to be read again
 
 
-@dataclass(frozen=True)
-class ReducedBatch:
+class ReducedBatch(Struct, frozen=True):
     sources: Sequence[Read | InputError]
     stored: Any  # the Reduction of all that were read, or what finds it. Their timelines follow one another
     timelines: Array  # of its rank steps
@@ -122,7 +118,7 @@ def _reduce_traces(traces: Sequence[Trace], task: Task) -> list[Reduction]:
 
 
 def _kept(trace: Trace, task: Task) -> Read:
-    header = dataclasses.replace(trace.header, notes=[note for note in trace.header.notes if note.count])
+    header = replace(trace.header, notes=[note for note in trace.header.notes if note.count])
     tables = (trace.events, trace.host) if task.all_columns else _detailed((trace.events, trace.host))
     kept = tables if task.keep and sum(map(len, tables)) <= _MOST_EVENTS_TO_KEEP else _spill(tables, task)
     return Read(header, windows_of(trace.events, len(header.timelines)), kept)
@@ -135,8 +131,7 @@ def _spill(tables: Sequence[Events], task: Task) -> Spilled | None:
     return None
 
 
-@dataclass(frozen=True)
-class Fetch:
+class Fetch(Struct, frozen=True):
     """Some timelines of one source, each between two times."""
 
     task: Task

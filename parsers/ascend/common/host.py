@@ -1,7 +1,6 @@
 """The host side of an Ascend profile: spans worth keeping as context, and the ranges that launched work."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,7 @@ _OPERATOR = re.compile(r"::|^(acl|Hccl|npu_|empty_tensor$|\w+_event$)")
 _DIRECTIONS = {"hosttodevice": H2D, "devicetohost": D2H, "devicetodevice": D2D}
 
 
-@dataclass(frozen=True)
-class HostCalls(Columns):
+class HostCalls(Columns, frozen=True):
     name: Labels
     start_ns: Array
     duration_ns: Array
@@ -38,8 +36,7 @@ def copy_direction(text: str) -> int:
     return next((direction for words, direction in _DIRECTIONS.items() if letters.endswith(words)), NONE)
 
 
-@dataclass(frozen=True)
-class Launches(Columns):
+class Launches(Columns, frozen=True):
     """Of each piece of work. The framework's call may only queue it for another thread, which then calls CANN."""
 
     thread: Labels  # the framework's, or else CANN's

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
 
+from msgspec import Struct
+
 from commscope.base.errors import InputError
 from commscope.parsers.io.places import file_on_disk
 from commscope.parsers.io.sources import File, Source
@@ -60,8 +62,7 @@ _MSPROF_FOLDER = re.compile(r"PROF_\d+_\w+")
 _INNER_FOLDER = re.compile(r"FRAMEWORK|logs|host|device_\d+|analyze|mindstudio_\w+")
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Struct, frozen=True):
     file: File
     role: Role
 

@@ -1,7 +1,9 @@
 """What every kind of Ascend input is read into, before anything is classified."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
 
 from commscope.columnar.columns import Labels
 from commscope.model.codes import NoteCode
@@ -18,26 +20,25 @@ class Totals(NamedTuple):
     exposed_comm_ns: int
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(Struct, frozen=True):
     """In `operations` and `tasks`, `timeline` holds the device's id, or NONE where the input gives none."""
 
     # One row a communication operation: `group` is its id where stated, and `bytes` its count times the element size.
     operations: Events
     # All else that ran on a device, with the kind that the format gives it. HOST stands for what is no work.
-    tasks: Events = field(default_factory=lambda: Events.make(0))
-    task_types: Labels = field(default_factory=lambda: Labels.of([]))
+    tasks: Events = msgspec.field(default_factory=lambda: Events.make(0))
+    task_types: Labels = msgspec.field(default_factory=lambda: Labels.of([]))
     # The parts of operations, where the input lists them. Only their times are kept, to explain the vendor's totals.
-    sub_tasks: Events = field(default_factory=lambda: Events.make(0))
-    host_spans: Events = field(default_factory=lambda: Events.make(0))
+    sub_tasks: Events = msgspec.field(default_factory=lambda: Events.make(0))
+    host_spans: Events = msgspec.field(default_factory=lambda: Events.make(0))
     coverage: Coverage = "full"
-    totals: dict[int, Totals] = field(default_factory=dict)  # the vendor's, by device, over the whole capture
-    ranks: dict[int, int] = field(default_factory=dict)  # by device
-    device_names: dict[int, str] = field(default_factory=dict)
+    totals: dict[int, Totals] = {}  # the vendor's, by device, over the whole capture
+    ranks: dict[int, int] = {}  # by device
+    device_names: dict[int, str] = {}
     host: str | None = None
     world_size: int | None = None
-    groups: list[Group] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    groups: list[Group] = []
+    notes: list[Note] = []
 
     @property
     def is_cut_short(self) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.base.errors import InputError
 from commscope.columnar.columns import Labels
@@ -50,8 +50,7 @@ def column_key(title: str) -> str:
     return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(Struct, frozen=True):
     """The chosen columns, by key. Numbers are int64 with BLANK for none; `cells.nulls_as_none` turns that to NONE."""
 
     length: int

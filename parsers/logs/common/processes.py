@@ -4,6 +4,8 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec import Struct
+
 from commscope.columnar.groupby import NONE
 from commscope.model.vocabulary import UNKNOWN_OP
 
@@ -39,8 +41,7 @@ WORLD = "\0world"
 """As a timeout's group: whichever communicator holds the whole job."""
 
 
-@dataclass(frozen=True, slots=True)
-class Peer:
+class Peer(Struct, frozen=True):
     """Another rank, in all the ways that a line names it. The first that can be placed counts."""
 
     address: str | None = None  # of its device
@@ -55,8 +56,7 @@ class Peer:
         return " at ".join(filter(None, (rank, self.address or device)))
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
+class Report(Struct, frozen=True):
     """A line about a fault. `lost` and `link` are about `peer`."""
 
     kind: Literal["lost", "link", "raised", "error"]

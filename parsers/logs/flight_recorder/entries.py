@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
 from typing import Annotated, Any
@@ -93,8 +92,7 @@ DESCRIPTION = tuple(name for name in Entry.__struct_fields__ if name not in NUMB
 _FLAGS = ("pairwise", "stateless", "completed", "just_completed", "retired", "coalesced")
 
 
-@dataclass(frozen=True)
-class Entries(Columns):
+class Entries(Columns, frozen=True):
     """Each column is the Entry's field or property of that name. A number that it lacks is 0, or for a group NONE."""
 
     like: Array  # an Entry that is equal but for its NUMBERS

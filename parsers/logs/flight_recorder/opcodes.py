@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import pickle
-from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.groupby import NONE, Array
 
@@ -32,8 +32,7 @@ def _words(buffer: bytes | bytearray) -> Array:
     return np.ndarray((len(buffer) - _WORD_BYTES + 1,), "<i8", buffer, strides=(1,))
 
 
-@dataclass(frozen=True)
-class Opcodes:
+class Opcodes(Struct, frozen=True):
     data: bytes  # padded, so that a word can be read at any opcode
     at: Array  # the last is STOP
     codes: Array

@@ -6,11 +6,11 @@ straight from the bytes. Nothing is refused here: whatever is unusual is left to
 
 import pickle
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.groupby import NONE, Array, first_by
 from commscope.parsers.common.limits import WHOLE_NUMBER_LIMIT
@@ -29,8 +29,7 @@ _NUMBERS = pickle.BININT1 + pickle.BININT2 + pickle.BININT + pickle.LONG1 + pick
 _CLOSERS = pickle.SETITEMS + pickle.APPENDS + pickle.TUPLE
 
 
-@dataclass(frozen=True)
-class Repeats:
+class Repeats(Struct, frozen=True):
     like: Array  # by entry: which of those that were loaded it repeats
     keys: list[tuple[str, ...]]  # by loaded entry: the keys whose numbers may differ in its repeats
     values: Array  # those numbers, entry after entry; NONE for a float

@@ -3,7 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.model.codes import NoteCode
 from commscope.model.log_records import Disagreement, Fault, LogGroup
@@ -17,10 +19,9 @@ _PRELUDE = re.compile(r"(?i)dump|time(d )?out|Monitored Barrier")  # errors that
 _DEFAULT_GROUP = "default_pg"
 
 
-@dataclass(frozen=True)
-class Account:
-    groups: dict[str, LogGroup] = field(default_factory=dict)
-    absent: dict[str, list[int]] = field(default_factory=dict)
+class Account(Struct, frozen=True):
+    groups: dict[str, LogGroup] = {}
+    absent: dict[str, list[int]] = {}
     excused: frozenset[int] = frozenset()
     stuck: frozenset[int] = frozenset()
     folded: bool = False
@@ -47,8 +48,7 @@ def attach(gathered: Gathered, ranks: dict[Process, int], world: str | None, not
     return replace(account, absent=absent, excused=excused, faults=faults, disagreement=disagreement)
 
 
-@dataclass(frozen=True)
-class _Job:
+class _Job(Struct, frozen=True):
     """As the library's own logs and the lines show it, before the lines are handed over."""
 
     world: str  # the default group's name

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 
+from msgspec import Struct
+
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.model.vocabulary import operation
@@ -37,8 +39,7 @@ class RankLines:
         return bool(self.timeout or self.progress or self.is_stuck)
 
 
-@dataclass(frozen=True)
-class Gathered:
+class Gathered(Struct, frozen=True):
     """The lines of the latest run."""
 
     lines: Mapping[int, RankLines]

@@ -5,9 +5,10 @@ A message is found wherever it starts, since ranks that share a pipe write into 
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import Literal
+
+from msgspec import Struct
 
 from commscope.parsers.logs.common.cues import Cues
 from commscope.parsers.logs.common.lines import before, line_start
@@ -97,8 +98,7 @@ _PREFIX_BYTES = 320  # holds a launcher's tag, the time, the source file, the gr
 _REST_BYTES = 1024  # of a line, in which an error names its library
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(Struct, frozen=True):
     kind: Kind
     start: int  # in the block
     line_start: int

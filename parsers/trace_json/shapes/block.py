@@ -5,6 +5,7 @@ Nothing here parses JSON. It only guesses where events begin, and the guess hold
 
 import numpy as np
 import pyarrow as pa
+from pyarrow._compute import call_function  # pyarrow.compute, which passes it on, takes seven times as long to import
 
 from commscope.columnar.groupby import Array
 from commscope.model.arrow_io import numbers_from_arrow
@@ -73,7 +74,7 @@ class Block:
 
     def _distinct(self) -> tuple[Array, list[bytes]]:
         buffers = [None, pa.py_buffer(self.starts), pa.py_buffer(self._work)]
-        coded = pa.Array.from_buffers(pa.binary(), len(self.starts) - 1, buffers).dictionary_encode()
+        coded = call_function("dictionary_encode", [pa.Array.from_buffers(pa.binary(), len(self.starts) - 1, buffers)])
         return numbers_from_arrow(coded.indices).astype(np.intp), coded.dictionary.to_pylist()
 
     def texts(self, starts: Array, ends: Array) -> list[memoryview]:

@@ -1,7 +1,8 @@
 """The findings and the advice, each with links to its own evidence."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from commscope.model.codes import Concern, FindingCode
 from commscope.reports.html.components.parts import Claim, Findings, Link, Section, sentences
@@ -38,8 +39,7 @@ _BASES = {  # the sign before a saving, and what is said of one that has no cave
 }
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     """What the rest of the page holds."""
 
     document: Document

@@ -1,6 +1,7 @@
 """An analysis with every section filled, written out by hand. Every field that can hold a trace's text holds `text`."""
 
 import numpy as np
+from msgspec.structs import fields
 
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE
@@ -66,7 +67,7 @@ def columns(table, rows):
             Labels.of(values) if "Labels" in str(field.type) else np.array([NONE if n is None else n for n in values])
         )
 
-    return table(**{name: column(name, field) for name, field in table.__dataclass_fields__.items()})
+    return table(**{field.name: column(field.name, field) for field in fields(table)})
 
 
 def bar(lane, kind, start_ns, duration_ns, name, track=None, **more):

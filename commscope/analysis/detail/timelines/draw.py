@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.detail.calls import describe_calls
 from commscope.analysis.detail.evidence import can_hold_back
@@ -89,8 +90,7 @@ def _sizes(events: Events, rows: Sequence[Array], calls: Sequence[Array]) -> Arr
     return sizes
 
 
-@dataclass(frozen=True)
-class _Drawing:
+class _Drawing(Struct, frozen=True):
     job: MatchedJob
     sites: Sites
     plan: Plan

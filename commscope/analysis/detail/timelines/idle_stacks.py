@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.detail.timelines.typical import typical, typical_by
@@ -26,8 +26,7 @@ _LAYER = re.compile(r"(?<=[a-z]\.)\d+\b")  # as in `layers.3`
 _DEEPEST = 64  # a recursion could go on for thousands
 
 
-@dataclass(frozen=True)
-class IdleView:
+class IdleView(Struct, frozen=True):
     """The lanes of one view, as timelines numbered from 0."""
 
     index: int

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.detail.calls import main_reasons, most_exposed_calls, own_exposed_ns
@@ -33,8 +34,7 @@ PhaseSteps = Mapping[str | None, Array]
 """By phase, the leading one first: whether each step is of it, and last whether what lies outside them is."""
 
 
-@dataclass(frozen=True)
-class PlannedView:
+class PlannedView(Struct, frozen=True):
     role: Role
     step_index: int | None
     windows: Windows
@@ -43,8 +43,7 @@ class PlannedView:
     chain: Sequence[int] = ()  # of collectives
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """A communication event that a link leads to."""
 
     view: int

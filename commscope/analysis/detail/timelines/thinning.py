@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import (
@@ -37,8 +37,7 @@ _LESSER_PLACE = 20  # detail reaches so many times less far around a place that 
 _TRIES = 5  # each halves the single bars
 
 
-@dataclass(frozen=True)
-class Focus:
+class Focus(Struct, frozen=True):
     """The instants of one lane around which detail matters."""
 
     costly: Array
@@ -138,8 +137,7 @@ def _smallest(values: Array, count: int) -> Array:
     return np.concatenate([np.flatnonzero(values < limit), np.flatnonzero(values == limit)])[:count]
 
 
-@dataclass(frozen=True)
-class _Tracks:
+class _Tracks(Struct, frozen=True):
     bars: Bars
     track: Array
     order: Array  # by track and start

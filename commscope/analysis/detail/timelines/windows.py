@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.detail.evidence import StepSpans
@@ -17,8 +15,7 @@ _MARGIN = 25  # 1 in so many of a step, on each side: the kernels next to its fi
 _LEAST_MARGIN_NS = 2_000_000  # around a single call
 
 
-@dataclass(frozen=True)
-class Windows(Columns):
+class Windows(Columns, frozen=True):
     """One row a lane, on its rank's own clock."""
 
     timeline: Array

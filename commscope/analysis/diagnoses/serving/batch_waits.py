@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.join.matched_job import MatchedJob
@@ -13,8 +11,7 @@ from commscope.columnar.groupby import Array, first_by, group_ids, max_by, min_b
 from commscope.model.batches import EMPTY, by_batch, work_class
 
 
-@dataclass(frozen=True)
-class BatchWaits(Columns):
+class BatchWaits(Columns, frozen=True):
     """By step and late rank: how long its larger batch held up ranks that had requests of their own."""
 
     step_index: Array

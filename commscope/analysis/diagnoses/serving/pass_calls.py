@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,8 +21,7 @@ _MOST_BYTES_SHARE = 0.125
 _LARGER = 2  # times the size, for other calls to tell anything of the link's rate
 
 
-@dataclass(frozen=True)
-class AllReduces(Columns):
+class AllReduces(Columns, frozen=True):
     """By step, summed over ranks."""
 
     step_index: Array

@@ -6,10 +6,10 @@ A match by order must also be possible in time. What cannot be matched is left a
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.clocks import SIGMAS, Clocks, fit_clocks
 from commscope.analysis.join.matching.by_end_time import JITTER_NS, TIGHT, VERY_TIGHT, match_by_ends
@@ -28,8 +28,7 @@ _ENOUGH_MATCHED = 0.5  # of the events; with fewer, other clock offsets are trie
 _LEAST_COINCIDENCES = 4  # an offset can make fewer collectives coincide by chance
 
 
-@dataclass(frozen=True)
-class Matching:
+class Matching(Struct, frozen=True):
     match: Array  # by communication event; NONE if unmatched. The numbers are not dense
     group: Array  # by event: index into membership.groups, or NONE
     membership: Membership

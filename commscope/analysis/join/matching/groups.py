@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.run_tables import RunTables
 from commscope.columnar.columns import Labels
@@ -16,8 +16,7 @@ ASSUMED = "(all ranks)"
 """The group of events that name none, in a run that lists none."""
 
 
-@dataclass(frozen=True)
-class Membership:
+class Membership(Struct, frozen=True):
     groups: list[Group]
     group: Array  # by event: index into `groups`, or NONE if its rank is in several and it names none
     sizes: Array  # by group: NONE if the members are not listed

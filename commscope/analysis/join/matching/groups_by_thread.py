@@ -5,9 +5,8 @@ serves one group, and on a common clock all members of a collective are inside i
 recorded clocks leave a thread with no group, they are aligned first.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.join.clocks import fit_clocks
 from commscope.analysis.join.matching.by_end_time import candidate_groups
@@ -79,8 +78,7 @@ def groups_of_threads(run: RunTables, membership: Membership) -> tuple[Array, Ar
     return as_recorded, in_doubt & (as_recorded < 0)
 
 
-@dataclass(frozen=True)
-class _Options:
+class _Options(Struct, frozen=True):
     """Each row is an event in a group that it may belong to."""
 
     event: Array

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations, count, islice
+
+from msgspec.structs import replace
 
 from commscope.analysis.join.sources.entries import Entry, overlap
 from commscope.model.trace import Group

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
+
+from msgspec.structs import replace
 
 from commscope.analysis.logs.hang import wait_graph
 from commscope.analysis.logs.hang.scene import Scene

@@ -1,7 +1,8 @@
 """Gloo's dumps show a call that failed as one that ended, and its errors name no call. Together they tell both."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from commscope.analysis.logs.sequences import Sequences
 from commscope.model.log_records import Calls, LogRecords, Wait

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.logs.sequences import Call, Sequences, call_of
 from commscope.columnar.groupby import Array
@@ -14,8 +14,7 @@ _LONGEST_ROUND = 512  # calls of one group in a step; a flight recorder holds fo
 _LEAST_ROUNDS = 3  # that were alike, before a round counts as the job's habit
 
 
-@dataclass(frozen=True)
-class Skip:
+class Skip(Struct, frozen=True):
     ranks: list[int]
     group: str
     call: Call | None = None

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from commscope.analysis.logs.hang.scene import Scene
 from commscope.analysis.logs.hang.skipped_calls import Skip, skipped_at, skipped_in_a_step
@@ -21,8 +22,7 @@ _UNNAMED = " The logs do not name the call, and a rank can finish one such as a 
 _MORE_LOGS = "Collect the logs of every rank, or run the job under `commscope record`."
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     text: str
     next_step: str
     suspects: Collection[int] = ()

@@ -3,9 +3,12 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.logs.sequences import Call, Sequences, call_of, odd_ones
 from commscope.model.log_records import LogRecords, Wait
@@ -34,15 +37,14 @@ class Blocked:
         return 2 * len(there) > len({wait.rank for wait in self.waits})
 
 
-@dataclass(frozen=True)
-class Mismatch:
+class Mismatch(Struct, frozen=True):
     group: str | None
     seq: int | None
     calls: Mapping[int, Call]
     ranks: list[int]
     clear: bool  # the others are a majority
-    tags: Mapping[int, str] = field(default_factory=dict)  # where only they tell the calls apart
-    words: Mapping[int, str] = field(default_factory=dict)  # where the log itself describes each call
+    tags: Mapping[int, str] = {}  # where only they tell the calls apart
+    words: Mapping[int, str] = {}  # where the log itself describes each call
 
 
 def blocked_sets(log: LogRecords, groups: Mapping[str, Sequences], mute: Collection[int]) -> list[Blocked]:

@@ -18,8 +18,7 @@ from commscope.model.vocabulary import CALL, COMM, COPY
 _MOSTLY = 0.5  # of a timeline's compute
 
 
-@dataclass(frozen=True)
-class Spans(Columns):
+class Spans(Columns, frozen=True):
     name: Labels
     kind: Array  # index into SPAN_KINDS
     timeline: Array

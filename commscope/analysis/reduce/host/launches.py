@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.host.activity import Activity, launch_returned_ns
@@ -27,8 +26,7 @@ _MERGED_WAITS_NS = 1_000_000  # a full queue holds more work than this, so the h
 _HAND_OVER_NS = 200_000  # a launch that stays longer in a task queue is behind one that waits for the device
 
 
-@dataclass(frozen=True)
-class Launches:
+class Launches(Struct, frozen=True):
     """The host's own clock stands still while it waits, and ticks once at each wait to keep them in order."""
 
     # By work event. NONE where no launch holds it back.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.host.activity import Activity

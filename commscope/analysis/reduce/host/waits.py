@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commscope.analysis.reduce.buckets import Work
@@ -33,8 +31,7 @@ _LEAST_BULK_BYTES = 1 << 20  # a larger copy to the host is data to work on, and
 _RAGGED_END = 4  # and gloo's own thread may close its span late, by up to 1 in so many of it or of the wait
 
 
-@dataclass(frozen=True)
-class Waits(Columns):
+class Waits(Columns, frozen=True):
     """Sorted by timeline and start."""
 
     timeline: Array

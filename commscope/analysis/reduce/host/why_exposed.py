@@ -1,8 +1,8 @@
 """Cuts exposed time into pieces that each have one collective and one reason."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from commscope.analysis.reduce.buckets import Buckets, Work
 from commscope.analysis.reduce.host.activity import launch_returned_ns
@@ -48,8 +48,7 @@ def exposed_pieces(work: Work, buckets: Buckets, waits: Waits, comms: Array, by_
     return pieces
 
 
-@dataclass(frozen=True)
-class _Turns:
+class _Turns(Struct, frozen=True):
     """Stretches that do not overlap, in each of which exposed time goes to one communication event."""
 
     comm: Array

@@ -25,7 +25,7 @@ from commscope.columnar.groupby import (
     pack,
     sum_by,
 )
-from commscope.columnar.intervals import Axis, Cover, outer_spans, reach_before
+from commscope.columnar.intervals import Axis, Cover, outer_spans, reach_before, self_times
 from commscope.model.batches import batch_of
 from commscope.model.events import LATEST_NS
 from commscope.model.host_spans import without_addresses
@@ -124,7 +124,7 @@ def _spans_over(
         name=own,
         kind=spans.kind[first[kept]],
         idle_ns=under[kept],
-        self_ns=_self_time(ids, count, before, after)[kept],
+        self_ns=sum_by(ids, self_times(before, after), count)[kept],
         specific=specific[kept],
         source=Labels.of(map(user_source, stacks)).gather(stack),
         within=Labels.of(map(enclosing_name, (stacks[index] for index in stack.tolist()), own.tolist())),
@@ -149,24 +149,6 @@ def _union_by(ids: Array, count: int, low: Array, high: Array) -> Array:
     axis = Axis.of(ids, low, high, count)
     low, high = axis.place(ids, low), axis.place(ids, high)
     return sum_by(ids, np.maximum(high - np.maximum(low, reach_before(low, high)), 0), count)
-
-
-def _self_time(ids: Array, count: int, low: Array, high: Array) -> Array:
-    """Each instant goes to the span that began last among those that are open."""
-    edges = distinct(np.concatenate([low, high]))
-    span, lengths = _innermost(low, high, edges[:-1]), np.diff(edges)
-    return sum_by(ids[span[span >= 0]], lengths[span >= 0], count)
-
-
-def _innermost(low: Array, high: Array, times: Array) -> Array:
-    """Among spans sorted by start, outermost first."""
-    parent = outer_spans(np.zeros(len(low), np.int8), high)
-    span = np.searchsorted(low, times, "right") - 1
-    open_ = np.flatnonzero(span >= 0)
-    while len(open_ := open_[high[span[open_]] <= times[open_]]):
-        span[open_] = parent[span[open_]]
-        open_ = open_[span[open_] >= 0]
-    return span
 
 
 def _most_specific(
