@@ -20,6 +20,7 @@ from commscope.analysis.detail.cases import Case
 from commscope.analysis.detail.evidence import Detail, query_for
 from commscope.analysis.detail.inquiry import MOST_CULPRITS, Answers, Inquiry, examined
 from commscope.analysis.detail.postmortem import choose_steps, draft_postmortem, with_verdict
+from commscope.analysis.diagnoses.copies import most_stalled
 from commscope.analysis.diagnoses.experts import imbalance_cost_ns
 from commscope.analysis.diagnoses.reference import at_benchmark_speed
 from commscope.analysis.diagnoses.slow_routes import Routes
@@ -126,7 +127,7 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
     answers, routes = merged([own for _, own in passes]), seen.routes.slow(run.step_count) if seen and named else []
 
     rows = [scenarios.row(own, savings, lead, scenarios.caveat_of(own) if own in recipes else None) for own in asked]
-    topology = diagnose_topology(run, facts.by_site, facts.sized, [path for path, _ in routes])
+    topology = diagnose_topology(run, facts.by_site, facts.sized, [route.path for route in routes])
     topology = replace(topology, stages=stage_loads(run, facts.stages, lead))
     if reference := facts.reference:
         topology = replace(
@@ -143,7 +144,18 @@ def assemble(whole: WholeRun, context: Context) -> tuple[Document, Costs, Timeli
         Blamed(culprit, case.every_delay, case.key)
         for culprit, case in zip(document.stragglers.culprits, inquiry.culprits, strict=True)
     ]
-    costs = Costs(scenarios, savings, blamed, routes, facts.loads, facts.batch_waits, reference, facts.stages)
+    costs = Costs(
+        scenarios,
+        savings,
+        blamed,
+        routes,
+        facts.loads,
+        facts.batch_waits,
+        reference,
+        facts.stages,
+        norms,
+        context.curves,
+    )
     return document, costs, answers.timelines or Timelines()
 
 
@@ -160,6 +172,7 @@ def _inquiry(whole: WholeRun, document: Document, named: Named | None, context: 
         culprits,
         drafts,
         named.main_origins if named else [],
+        np.searchsorted(run.ranks, [row.rank for row in most_stalled(document.copies)]).tolist(),
         {case: query for case, query in queries.items() if query},
         times,
         {step.phase: basis.steps > 0 for step, basis in whole.mean_steps(document)},

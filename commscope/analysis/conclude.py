@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from commscope.analysis.assemble import Context, assemble
 from commscope.analysis.caveats import inference_notes, join_notes, limit_notes, serving_notes
 from commscope.analysis.detail import chart_data
+from commscope.analysis.detail.timelines.close_ups import with_examples
 from commscope.analysis.diagnoses.efficiency import diagnose_efficiency
 from commscope.analysis.findings.ranking import with_findings
 from commscope.analysis.findings.stakes import Costs, Stakes, Views
@@ -47,12 +48,13 @@ def conclude(whole: WholeRun, context: Context, about: RunInfo, logs: Sequence[L
         document = add_logs(document, logs)
     if document.hang:  # a job that hung needs no tuning
         document = replace(document, advice=[])
+    document, examples = with_findings(_views(whole, document, costs), of_lead_alone=request.phase is not None)
     visuals = Visuals(
-        timelines=timelines,
+        timelines=with_examples(whole.each, context.detail, timelines, examples),
         heat_map=chart_data.heat_map(run, whole.waits, named, whole.times),
         delay_bins=chart_data.delay_bins(facts.lengths.shown_delays_ns),
     )
-    return Analysis(with_findings(_views(whole, document, costs), of_lead_alone=request.phase is not None), visuals)
+    return Analysis(document, visuals)
 
 
 def _views(whole: WholeRun, document: Document, costs: Costs) -> Views:

@@ -115,3 +115,4 @@ class Timelines(Record, frozen=True):
     sites: dict[str | None, dict[str, Spot]] = {}  # by phase and label: a call that is typical of its exposed time
     transfers: dict[str | None, dict[str, Spot]] = {}  # where ranks are late: likewise, apart from waiting
     most_exposed: list[ExposedCollective] = []
+    examples: dict[int, Spot] = {}  # by a finding's place: a call or a kernel that is typical of its cost

@@ -64,6 +64,7 @@ class Inquiry(Struct, frozen=True):
     culprits: Sequence[Case]
     drafts: Sequence[Draft]
     origins: list[int]  # the main ones
+    copying: list[int]  # the ranks that copies stall most
     queries: Mapping[Case, EvidenceQuery]  # of those that are examined
     times: StepTimes
     phases: PhaseSteps
@@ -90,7 +91,9 @@ class Inquiry(Struct, frozen=True):
         chains = {step: _chain(joined, blame, draft) for step, draft in drafts.items()}
         draws = bool(is_here[self.drafts[0].postmortem.step_index]) if self.drafts else not joined.number
         delays = [self._named_delays(job.run, case) for case in self.examined]
-        plan = plan_timelines(job, joined.sites, self.times, self.phases, is_here, chains, delays) if draws else Plan()
+        plan = Plan()
+        if draws:
+            plan = plan_timelines(job, joined.sites, self.times, self.phases, is_here, chains, delays, self.copying)
         # The slice that draws fetches for all, since events are fetched by their times.
         queries = {at: self.queries[case] for at, case in enumerate(self.cases) if draws and case in self.queries}
         asked = [*queries.values(), *filter(None, (draft.query for draft in drafts.values()))]

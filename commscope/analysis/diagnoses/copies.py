@@ -1,5 +1,6 @@
 """Host copies by rank and direction, and what limits them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from commscope.result.schema import Copies
 _MANY_COPIES = 100  # fewer cannot cost much, however small
 _LEAST_BUSY_SHARE = 2 / 3  # of a burst; with longer pauses, the host sets the pace
 _LEAST_BURST = 3  # copies; one pause shows no pace
+_SUBMISSION_NS = 30_000  # the most that one more copy costs a host; it spends a longer pause on something else
 _MOSTLY = 0.5  # of the copies, or of their time
 
 
@@ -52,6 +54,19 @@ def _limit(row: dict[str, Any], large_ns: int) -> Any:
     if size is None or not is_large:
         return None
     return "pageable" if row["pageable"] > _MOSTLY * count else "link"
+
+
+def stall_ns(row: Copies) -> int:
+    """Exposed time, and where the host sets the pace, the idling between the copies."""
+    pauses = (row.burst_ns or 0) - row.busy_ns if row.limit in ("submission", "small_copies") else 0
+    most = row.count * _SUBMISSION_NS if row.limit == "small_copies" else pauses
+    return (row.exposed_ns or 0) + max(min(pauses, most), 0)
+
+
+def most_stalled(rows: Sequence[Copies]) -> list[Copies]:
+    """The worst rank of each direction between host and device, if any is stalled."""
+    by_direction = ([row for row in rows if row.direction == way and stall_ns(row)] for way in ("h2d", "d2h"))
+    return [max(own, key=stall_ns) for own in by_direction if own]
 
 
 def exposed_copies_ns(run: RunTables, basis: Basis, direction: str) -> int:

@@ -124,7 +124,12 @@ class Comparison(Mergeable, frozen=True):
 
 
 def at_benchmark_speed(changes: Changes, curves: Sequence[Curve]) -> Change:
-    return changes.longer_transfers(_change_ns(changes.job, _benchmark_times(changes.job, curves)[0]))
+    return changes.longer_transfers(-beyond_benchmark_ns(changes.job, curves))
+
+
+def beyond_benchmark_ns(job: MatchedJob, curves: Sequence[Curve]) -> Array:
+    """By communication event."""
+    return -_change_ns(job, _benchmark_times(job, curves)[0])
 
 
 def _change_ns(job: MatchedJob, time_ns: Array) -> Array:

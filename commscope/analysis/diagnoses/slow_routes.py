@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from commscope.analysis.blame.transfer_excess import Transfers
@@ -36,6 +37,12 @@ class _Times(Columns, frozen=True):
         return sums.take(np.argsort(-sums.excess_ns, kind="stable")[:MOST_SLOW])
 
 
+class SlowRoute(Struct, frozen=True):
+    id: int
+    path: SlowPath
+    by_step: Array  # its cost
+
+
 class Routes(Mergeable, frozen=True):
     """They add up over steps. With members missing a long transfer might be a wait, and is left out."""
 
@@ -54,14 +61,13 @@ class Routes(Mergeable, frozen=True):
             times, {route: _path(job, rows[np.argmax(own.route == route)]) for route in times.slowest().route.tolist()}
         )
 
-    def slow(self, steps: int) -> list[tuple[SlowPath, Array]]:
-        """Each with its cost by step."""
+    def slow(self, steps: int) -> list[SlowRoute]:
         found, slowest = [], self.times.slowest()
         for at, route in enumerate(slowest.route.tolist()):
             if path := self.paths.get(route):
                 own, factor = self.times.take(self.times.route == route), slowest.took_ns[at] / slowest.usual_ns[at]
                 path = replace(path, factor=float(factor), cost_ns=int(slowest.excess_ns[at]))
-                found.append((path, sum_by(own.step_index, own.excess_ns, steps + 1)))
+                found.append(SlowRoute(route, path, sum_by(own.step_index, own.excess_ns, steps + 1)))
         return found
 
 

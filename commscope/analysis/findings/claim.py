@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from commscope.analysis.blame.significance import EXPLAINS
+from commscope.analysis.detail.examples import Example
 from commscope.analysis.findings.stakes import Stakes
 from commscope.model.codes import FindingCode
 from commscope.result.phrases import sentence
@@ -38,6 +39,7 @@ class Claim(Struct, frozen=True, eq=False):
     headline: str | None = None  # how the verdict may name it
     run_cost_ns: int | None = None  # where it has a cost in other phases too
     phase: str | None = None  # where its stakes are totals
+    example: Example | None = None  # where neither its sites nor its culprit lead into the timeline
 
     @property
     def explanation(self) -> Because | None:

@@ -1,8 +1,10 @@
 """Findings about links, experts, copies and message sizes."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from commscope.analysis.diagnoses.copies import exposed_copies_ns
+from commscope.analysis.detail import examples
+from commscope.analysis.diagnoses.copies import exposed_copies_ns, most_stalled, stall_ns
 from commscope.analysis.diagnoses.experts import HOT_LOAD, imbalance_cost_ns
 from commscope.analysis.findings import next_steps
 from commscope.analysis.findings.claim import Because, Claim
@@ -20,7 +22,6 @@ _COPY_DIRECTIONS = {
     "h2d": (FindingCode.EXPOSED_H2D, "host-to-device"),
     "d2h": (FindingCode.EXPOSED_D2H, "device-to-host"),
 }
-_SUBMISSION_NS = 30_000  # the most that one more copy costs a host; it spends a longer pause on something else
 _WIDE_GAP = 1.5  # a collective beside compute is somewhat slower than in a benchmark
 _COPY_LIMITS = {
     "link": ("they run back to back, so the link is the limit", "Load earlier, beside compute, or load fewer bytes."),
@@ -40,9 +41,11 @@ def slow_links(views: Views) -> Iterator[Claim]:
     if slow:
         worst, more = slow[0], f", and {plural(len(slow) - 1, 'other route')} too" if slow[1:] else ""
         # The profiler's own figures for a link are of no step.
-        by_step = next((own for path, own in costs.routes if path == worst), None)
-        stakes = views.totals if by_step is None else views.of(by_step)
-        cost = worst.cost_ns if by_step is None else float(stakes.basis.steps @ by_step)
+        stakes, cost, example = views.totals, float(worst.cost_ns), None
+        if (route := next((own for own in costs.routes if own.path == worst), None)) and costs.norms:
+            stakes = views.of(route.by_step)
+            cost = float(stakes.basis.steps @ route.by_step)
+            example = stakes.example(partial(examples.slow_transfers, route.id, costs.norms))
         yield Claim(
             FindingCode.SLOW_LINK,
             stakes,
@@ -53,6 +56,7 @@ def slow_links(views: Views) -> Iterator[Claim]:
             next_steps.check_links(stakes.marks),
             remarks=[f"Its transfers take {with_share(stakes.step, cost)} longer."],
             run_cost_ns=worst.cost_ns,
+            example=example,
         )
 
 
@@ -78,6 +82,7 @@ def below_reference(stakes: Stakes) -> Iterator[Claim]:
         "Rerun the benchmark on this job's own hosts and with its settings, to find the slow link.",
         remarks=remarks,
         saving_ns=saving,
+        example=stakes.example(partial(examples.below_benchmark, worst.op, stakes.costs.curves)),
     )
 
 
@@ -105,14 +110,8 @@ def experts(stakes: Stakes) -> Iterator[Claim]:
             headline=f"the others wait for the hot experts of {culprit_name(hot[0].culprit)}"
             if hot
             else "ranks wait for each other, partly because their experts' load is uneven" * stakes.is_imbalance,
+            example=None if hot else stakes.example(partial(examples.waits_for_experts, experts.hot_ranks)),
         )
-
-
-def _stall_ns(row: Copies) -> int:
-    """Exposed time, and where the host sets the pace, the idling between the copies."""
-    pauses = (row.burst_ns or 0) - row.busy_ns if row.limit in ("submission", "small_copies") else 0
-    most = row.count * _SUBMISSION_NS if row.limit == "small_copies" else pauses
-    return (row.exposed_ns or 0) + max(min(pauses, most), 0)
 
 
 def copy_costs(stakes: Stakes) -> Iterator[tuple[str, Copies, int, int]]:
@@ -120,10 +119,10 @@ def copy_costs(stakes: Stakes) -> Iterator[tuple[str, Copies, int, int]]:
     for direction in _COPY_DIRECTIONS:
         rows = [row for row in stakes.document.copies if row.direction == direction]
         exposed = exposed_copies_ns(stakes.costs.scenarios.run, stakes.basis, direction)
-        pauses = ratio(sum(map(_stall_ns, rows)), sum(row.exposed_ns or 0 for row in rows)) or 0
+        pauses = ratio(sum(map(stall_ns, rows)), sum(row.exposed_ns or 0 for row in rows)) or 0
         cost = min(round(exposed * pauses), exposed + (stakes.step.idle_ns or 0))
         if stakes.matters(cost, WORTH_SAYING):
-            yield direction, max(rows, key=_stall_ns), exposed, cost
+            yield direction, most_stalled(rows)[0], exposed, cost
 
 
 def copies(stakes: Stakes) -> Iterator[Claim]:
@@ -184,4 +183,5 @@ def small_collectives(stakes: Stakes) -> Iterator[Claim]:
                 "Merge them into fewer, larger calls.",
                 saving_ns=(hidden := stakes.saving(HIDE_COMM)) and min(hidden, cost),
                 remarks=[f"That exposes about {with_share(stakes.step, cost)}."],
+                example=stakes.example(partial(examples.small_calls, fit)),
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from commscope.analysis.detail import examples
 from commscope.analysis.diagnoses.stage_loads import stage_loads
 from commscope.analysis.diagnoses.topology import shares
 from commscope.analysis.findings import next_steps
@@ -157,4 +158,5 @@ def overlap_claims(stakes: Stakes) -> Iterator[Claim]:
             cost.lost_ns,
             [stakes.shown("kernels beside a collective", cost.alone_ns + cost.lost_ns)],
             next_steps.spare_the_device(stakes.marks),
+            example=stakes.example(examples.slowed_kernels(stakes.costs.scenarios.run)),
         )

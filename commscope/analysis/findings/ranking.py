@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from commscope.analysis.detail.examples import Example
 from commscope.analysis.findings import diagnoses, serving, stragglers
 from commscope.analysis.findings.claim import Claim
 from commscope.analysis.findings.exposure import exposure_claims, overlap_claims
@@ -19,13 +20,16 @@ _CLEARLY_WORSE = 1.5  # times the leading phase's share, for another phase's lik
 _MOST_LINES = 5  # of a hang's evidence
 
 
-def with_findings(views: Views, of_lead_alone: bool) -> Document:
+def with_findings(views: Views, of_lead_alone: bool) -> tuple[Document, dict[int, Example]]:
+    """And by each finding's place, how to find an example of it."""
     document, claims = views.totals.document, _claims(views, of_lead_alone)
     if document.hang:  # its waits are no cost to tune away
         claims = [claim for claim in claims if claim.code in _BESIDE_A_HANG]
     said, named = verdict(views.phases[0], claims)
     found = [replace(with_advice(document, claim.worded()), in_verdict=claim in named) for claim in claims]
-    return replace(document, verdict=said, findings=[*map(hang_finding, filter(None, [document.hang])), *found])
+    hangs = [hang_finding(document.hang)] if document.hang else []
+    examples = {at: claim.example for at, claim in enumerate(claims, len(hangs)) if claim.example}
+    return replace(document, verdict=said, findings=[*hangs, *found]), examples
 
 
 def _claims(views: Views, of_lead_alone: bool) -> list[Claim]:

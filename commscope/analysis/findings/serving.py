@@ -1,10 +1,12 @@
 """Findings about a server: ranks with larger batches, and KV copies between devices."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
+from commscope.analysis.detail import examples
 from commscope.analysis.diagnoses.serving.kv_traffic import kv_traffic
 from commscope.analysis.findings.claim import Because, Claim
 from commscope.analysis.findings.stakes import WORTH_FLAGGING, WORTH_SAYING, Stakes, Views, matters_to_run
@@ -61,6 +63,7 @@ def uneven_batches(stakes: Stakes) -> Iterator[Claim]:
             Because("it prefills while they decode", float(prefilling), apart),
             Because("its batch is larger than theirs", 1),
         ],
+        example=stakes.example(partial(examples.waits_for_batch, int(run.ranks[late[0]]))),
     )
     what = "prefills while its peers decode" if claim.explanation is claim.because[0] else "has a larger batch"
     yield replace(claim, headline=f"the others wait because {who} {what}")
@@ -93,7 +96,7 @@ def kv_transfers(views: Views) -> Iterator[Claim]:
             rest &= ~own
             if stakes.matters(exposed, WORTH_FLAGGING):
                 traffic, shown = kv_traffic(run, copies.take(own)), stakes.shown(_KV_COPIES, exposed)
-                yield _kv_claim(stakes, traffic, exposed, with_share(stakes.step, exposed), shown)
+                yield _kv_claim(stakes, traffic, exposed, with_share(stakes.step, exposed), shown, by_step)
     copies, step_index = copies.take(rest), step_index[rest]
     # Each step is of its own mean rank, since another server's ranks have no part in it.
     exposed = round(Basis.each_step(run).of_ranks(step_index, copies.exposed_ns))
@@ -102,10 +105,13 @@ def kv_transfers(views: Views) -> Iterator[Claim]:
         when = [steps_phrase(steps, run.step_count), " while no iteration runs" * bool(np.any(step_index < 0))]
         amount = f"{duration(exposed)} in all" + "," * any(when) + " and".join(filter(None, when))
         shown = FindingEvidence(name=_KV_COPIES, steps=steps, ns=exposed)
-        yield _kv_claim(totals, kv_traffic(run, copies), exposed, amount, shown)
+        by_step = sum_by(step_index, copies.exposed_ns, run.step_count + 1)
+        yield _kv_claim(totals, kv_traffic(run, copies), exposed, amount, shown, by_step)
 
 
-def _kv_claim(stakes: Stakes, traffic: KvTraffic, exposed_ns: int, amount: str, shown: FindingEvidence) -> Claim:
+def _kv_claim(
+    stakes: Stakes, traffic: KvTraffic, exposed_ns: int, amount: str, shown: FindingEvidence, by_step: Array
+) -> Claim:
     each = (traffic.bytes or 0) / traffic.count  # a peer copy with no size is never taken for one
     moved = f"A rank moves {size(traffic.bytes)} at {bandwidth(traffic.gb_s)}, in copies of {size(each)} on average."
     return Claim(
@@ -118,4 +124,5 @@ def _kv_claim(stakes: Stakes, traffic: KvTraffic, exposed_ns: int, amount: str, 
         if each < SMALL_COPY_BYTES
         else "Compare that rate with the link's, and move the cache beside compute, layer by layer.",
         remarks=[moved],
+        example=examples.Example(examples.kv_copies, stakes.basis.steps * by_step > 0),
     )

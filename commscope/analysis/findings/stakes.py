@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,15 +10,20 @@ from msgspec import Struct
 
 from commscope.analysis.advice.traits import marks_of
 from commscope.analysis.blame.critical_path import Delays
+from commscope.analysis.blame.observe import Norms
+from commscope.analysis.detail.examples import Example, Pieces
 from commscope.analysis.diagnoses.experts import Loads
 from commscope.analysis.diagnoses.reference import Comparison
 from commscope.analysis.diagnoses.serving.batch_waits import BatchWaits
+from commscope.analysis.diagnoses.slow_routes import SlowRoute
+from commscope.analysis.joined_slice import JoinedSlice
 from commscope.analysis.metrics.basis import Basis
 from commscope.analysis.whatif.savings import Savings
 from commscope.analysis.whatif.scenarios import CULPRITS, FASTER_HOST, Scenarios
 from commscope.columnar.groupby import Array, sum_by
+from commscope.model.reference import Curve
 from commscope.result.phase_names import SERVING
-from commscope.result.schema import Culprit, Document, FindingEvidence, Phase, SlowPath
+from commscope.result.schema import Culprit, Document, FindingEvidence, Phase
 
 # Shares of a step below which a thing is not worth one.
 WORTH_FLAGGING = 0.01  # a fault
@@ -42,11 +47,13 @@ class Costs(Struct, frozen=True):
     scenarios: Scenarios
     savings: Savings
     culprits: Sequence[Blamed]
-    routes: Sequence[tuple[SlowPath, Array]]
+    routes: Sequence[SlowRoute]
     loads: Loads
     batch_waits: BatchWaits
     reference: Comparison | None
     stages: Sequence[int] | None  # of a pipeline, by rank
+    norms: Norms | None
+    curves: Sequence[Curve]
 
     def by_step(self, delays: Delays) -> Array:
         return sum_by(delays.step_index, delays.cost_ns, self.scenarios.run.step_count + 1)
@@ -79,6 +86,9 @@ class Stakes:
         """From its time a step."""
         steps = [row.step for row in self.document.steps if row.phase == self.step.phase and row.weight]
         return FindingEvidence(name=name, rank=rank, steps=steps * bool(self.step.unit), ns=self.total_ns(ns))
+
+    def example(self, pieces: Callable[[JoinedSlice], Pieces]) -> Example:
+        return Example(pieces, self.basis.steps > 0)
 
     def saving(self, key: Hashable) -> int | None:
         return self.costs.savings.ns(key, self.basis)

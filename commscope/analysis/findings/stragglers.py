@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from commscope.analysis.blame.describe import STAGE
+from commscope.analysis.detail import examples
 from commscope.analysis.diagnoses.experts import HOT_LOAD
 from commscope.analysis.findings.claim import Claim
 from commscope.analysis.findings.stakes import BALANCED, Blamed, Stakes, Views
@@ -118,6 +119,7 @@ def _imbalance(views: Views) -> Claim:
         remarks=remarks,
         saving_ns=cost if replayed else None,
         headline="ranks wait for each other because their compute time is uneven",
+        example=stakes.example(examples.waits),
     )
 
 

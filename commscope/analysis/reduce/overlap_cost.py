@@ -4,7 +4,8 @@ import numpy as np
 
 from commscope.analysis.reduce.buckets import Buckets, Work
 from commscope.analysis.reduce.tables import OverlapCosts
-from commscope.columnar.groupby import Array, count_by, group_ids, order_by, percentiles_by, sum_by
+from commscope.columnar.groupby import Array, count_by, gather, group_ids, order_by, percentiles_by, sum_by
+from commscope.columnar.typical import typical_by
 from commscope.model.vocabulary import COMPUTE
 
 _LEAST_ALONE = 3  # runs of a kernel with no collective beside it, to know its usual time
@@ -18,7 +19,7 @@ def overlap_costs(work: Work, buckets: Buckets, rank_step: Array, chosen: Array)
     rows = np.flatnonzero(chosen & (events.kind == COMPUTE))
     shared = buckets.comm.within(work.starts[rows], work.ends[rows])
     if not shared.any():
-        return OverlapCosts(*np.zeros((3, 0), np.int64))
+        return OverlapCosts(*np.zeros((5, 0), np.int64))
     order = order_by(events.timeline[rows], events.stream.codes[rows])
     rows, shared = rows[order], shared[order]
     timeline, name, took = events.timeline[rows], events.name.codes[rows], events.duration_ns[rows]
@@ -30,4 +31,6 @@ def overlap_costs(work: Work, buckets: Buckets, rank_step: Array, chosen: Array)
     own, usual, steps = rank_step[rows[beside]], usual[same[beside]], int(rank_step.max()) + 1
     # It cannot have lost more time than it shared.
     lost = np.minimum(took[beside] - usual, shared[beside])
-    return OverlapCosts(np.arange(steps), sum_by(own, usual, steps), sum_by(own, lost, steps))
+    typical = gather(rows[beside], typical_by(own, lost, steps))
+    times = gather(events.start_ns, typical), gather(events.duration_ns, typical)
+    return OverlapCosts(np.arange(steps), sum_by(own, usual, steps), sum_by(own, lost, steps), *times)

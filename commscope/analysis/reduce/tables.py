@@ -211,6 +211,9 @@ class OverlapCosts(Columns, frozen=True):
     rank_step: Array
     alone_ns: Array  # what those beside one would have taken alone
     lost_ns: Array
+    # Of one that is typical of that loss.
+    typical_start_ns: Array
+    typical_duration_ns: Array
 
 
 class KernelTotals(Columns, frozen=True):

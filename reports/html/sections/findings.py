@@ -31,6 +31,13 @@ _SECTIONS = {
 }
 _CONCERNS = {code.value: code.concern for code in FindingCode}
 _DIRECTIONS: dict[str, str] = {FindingCode.EXPOSED_H2D.value: "h2d", FindingCode.EXPOSED_D2H.value: "d2h"}
+_EXAMPLES: dict[str, str] = {  # any other is a wait
+    FindingCode.SLOW_LINK.value: "A slow transfer",
+    FindingCode.BELOW_REFERENCE.value: "A slow call",
+    FindingCode.SMALL_COLLECTIVES.value: "A small call",
+    FindingCode.KV_TRANSFER.value: "A copy",
+    FindingCode.OVERLAP_COST.value: "A slowed kernel",
+}
 _ADVICE_TITLE = "What to change"
 _BASES = {  # the sign before a saving, and what is said of one that has no caveat
     "replay": ("", "From replaying the trace with this change."),
@@ -50,10 +57,11 @@ class Evidence(Struct, frozen=True):
     def of_finding(self, finding: Finding) -> list[Link]:
         concern = _CONCERNS.get(finding.code)
         if finding.code in (FindingCode.KV_TRANSFER, FindingCode.UNEVEN_BATCHES):
-            return [Link("Serving", "serving")] * bool(self.document.serving)
+            return self._example(finding) + [Link("Serving", "serving")] * bool(self.document.serving)
         if concern == Concern.IDLE:
             return self._of_idling(finding)
-        links = self.of_sites(finding.sites, finding.phase, apart_from_waiting=True) or self._own(finding)
+        links = self.of_sites(finding.sites, finding.phase, apart_from_waiting=True)
+        links = links or self._example(finding) or self._own(finding)
         if concern == Concern.COPIES:
             serving = self.document.serving
             links += [Link("Prefills", "prefills")] * bool(serving and serving.prefills and "h2d" in finding.code)
@@ -71,6 +79,12 @@ class Evidence(Struct, frozen=True):
         text = f"One of {calls:,} calls in the timeline" if calls > 1 else "A call in the timeline"
         targets[text] = next((link_to(spot) for label, spot in spots.items() if label in labels), None)
         return [Link(text, target) for text, target in targets.items() if target]
+
+    def _example(self, finding: Finding) -> list[Link]:
+        place = next((at for at, own in enumerate(self.document.findings) if own is finding), -1)
+        if (spot := self.timelines.examples.get(place)) is None:
+            return []
+        return [Link(f"{_EXAMPLES.get(finding.code, 'A wait')} in the timeline", link_to(spot))]
 
     def _own(self, finding: Finding) -> list[Link]:
         document = self.document

@@ -54,7 +54,7 @@ def test_dropped_calls_no_longer_make_ranks_wait_for_each_other():
 def test_dropped_calls_no_longer_slow_the_kernels_beside_them(monkeypatch):
     # Two of the three passes lose their reductions, so two thirds of the 3 ms that overlap costs a step go too.
     plain = best(training(each=4000, passes=3))[1]
-    costs = OverlapCosts(np.arange(2), np.full(2, 60_000 * US), np.full(2, 5 * 3000 * US))
+    costs = OverlapCosts(np.arange(2), np.full(2, 60_000 * US), np.full(2, 5 * 3000 * US), *np.zeros((2, 2), int))
     monkeypatch.setattr(per_source, "overlap_costs", lambda *_: costs)
     assert best(training(each=4000, passes=3))[1] - plain == pytest.approx(2000, rel=0.02)
 

@@ -7,7 +7,11 @@ from tests.timelines import US, analyze_rows, comm, compute, host
 DECODE, PREFILL = "step[DECODE bs=16]", "step[EXTEND bs=1 toks=4096]"
 
 
-def data_parallel(marker, attention_us, stall_us=0):
+def data_parallel(*job, **stall):
+    return analyze_rows(data_parallel_rows(*job, **stall), groups={"ep": range(4)})
+
+
+def data_parallel_rows(marker, attention_us, stall_us=0):
     """Four ranks and 4 steps. Rank 2 runs `marker`. The others attend for 1 ms, and everyone's experts take 2 ms."""
     rows, length = [], stall_us + attention_us + 2200
     for step, rank in ((step, rank) for step in range(4) for rank in range(4)):
@@ -21,7 +25,7 @@ def data_parallel(marker, attention_us, stall_us=0):
             compute(at + length - 2100, at + length - 100, rank, name="experts", launch=at + 3),
             comm(at + length - 100, at + length, **call | {"launch": at + 4}, seq=2 * step + 1, phase="combine"),
         ]
-    return analyze_rows(rows, groups={"ep": range(4)})
+    return rows
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 import pytest
 
+from commscope.reports.html import render_report
+from tests.analysis.detail.timelines.jobs import analysis_of
+
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -42,3 +45,17 @@ def show(browser, tmp_path):
     for context in contexts:
         context.close()
     assert trouble == []
+
+
+@pytest.fixture
+def follow(show, tmp_path):
+    """Opens the report of some rows, and clicks a link of one finding."""
+
+    def open_link(rows, code, phase=None, link="in the timeline", **options):
+        analysis = analysis_of(rows, tmp_path, **options)
+        place = [(own.code, own.phase) for own in analysis.document.findings].index((code, phase))
+        page = show(render_report(analysis))
+        page.locator(".findings > li").nth(place).get_by_role("link", name=link).first.click()
+        return page
+
+    return open_link

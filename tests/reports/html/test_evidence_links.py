@@ -63,18 +63,6 @@ CASES = {
 }
 
 
-@pytest.fixture
-def follow(show, tmp_path):
-    def open_link(rows, code, phase=None, link="in the timeline"):
-        analysis = analysis_of(rows, tmp_path)
-        found = next(own for own in analysis.document.findings if (own.code, own.phase) == (code, phase))
-        page = show(render_report(analysis))
-        finding(page, found.message[:60]).get_by_role("link", name=link).first.click()
-        return page
-
-    return open_link
-
-
 def assert_opens(expect, page, name, rank, steps, length):
     details = open_timeline(page).locator(".details")
     expect(details.locator(".name")).to_have_text(name)

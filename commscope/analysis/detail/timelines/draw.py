@@ -25,7 +25,6 @@ from commscope.analysis.detail.timelines.thinning import (
     thin_work,
     touching,
 )
-from commscope.analysis.detail.timelines.typical import typical, typical_by
 from commscope.analysis.detail.timelines.windows import Windows
 from commscope.analysis.detail.wait_chain import WAITED_SHARE
 from commscope.analysis.join.matched_job import MatchedJob
@@ -35,6 +34,7 @@ from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.device_work import without_early_starts
 from commscope.analysis.reduce.host.activity import Activity
 from commscope.columnar.groupby import NONE, Array, count_by, distinct, max_by
+from commscope.columnar.typical import typical, typical_by
 from commscope.model.events import DETAIL_COLUMNS, Events
 from commscope.model.vocabulary import COMM, COPY, DIRECTIONS, HOST, STEP
 from commscope.result.schema import Culprit
@@ -67,7 +67,9 @@ def draw_timelines(job: MatchedJob, sites: Sites, plan: Plan, events: Events, cu
     weights = np.where(np.isin(windows.rank_index, plan.origins), _FOCUS_WEIGHT, 1)
     weights[[first[target.view] + target.lane for target in targets if target.is_costly]] = _FOCUS_WEIGHT
     weights[np.repeat([view.role == "close_up" for view in plan.views], np.diff(first))] = 1
-    room = share_room(_sizes(events, rows, [calls for view in plan.views for calls in view.calls]), weights)
+    room = share_room(
+        _sizes(events, rows, [calls for view in plan.views for calls in view.calls]), weights, plan.share_of_page
+    )
     late_hosts = {culprit.rank for culprit in culprits if culprit.rank is not None and culprit.cause == "host"}
     drawing = _Drawing(job, sites, plan, events, targets, sorted(named), sorted(late_hosts))
     views = [
@@ -78,7 +80,7 @@ def draw_timelines(job: MatchedJob, sites: Sites, plan: Plan, events: Events, cu
         {phase: {label: drawing.spot(target) for label, target in own.items()} for phase, own in by_phase.items()}
         for by_phase in (plan.sites, plan.transfers)
     )
-    return Timelines(views, calls, transfers, drawing.most_exposed())
+    return Timelines(views, calls, transfers, drawing.most_exposed(), plan.examples)
 
 
 def _sizes(events: Events, rows: Sequence[Array], calls: Sequence[Array]) -> Array:
@@ -154,6 +156,7 @@ class _Drawing(Struct, frozen=True):
             copies = dict(_copies(index, work, windows, ranks))
         own = [target for target in self.targets if target.view == index]
         costly = [*(self.spot(t) for t in own if t.is_costly), *evidence.values(), *(node.example for node in idle)]
+        costly += [spot for spot in self.plan.examples.values() if spot.view == index]
         lesser = [*(self.spot(t) for t in own if not t.is_costly), *copies.values()]
         focus_of = cache(
             partial(

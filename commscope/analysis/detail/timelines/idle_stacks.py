@@ -9,13 +9,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from commscope.analysis.detail.timelines.typical import typical, typical_by
 from commscope.analysis.detail.timelines.windows import Windows
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.host.activity import Activity, Spans, launch_returned_ns
 from commscope.columnar.columns import Labels
 from commscope.columnar.groupby import NONE, Array, argmin_by, gather, group_ids, order_by, sum_by
 from commscope.columnar.intervals import Axis, Cover, outer_spans
+from commscope.columnar.typical import typical, typical_by
 from commscope.model.program_places import is_wrapper, without_counters
 from commscope.model.vocabulary import ANNOTATION, PYTHON, SPAN_KINDS
 from commscope.result.timelines import IdleNode, Spot

@@ -11,15 +11,15 @@ from msgspec import Struct
 from commscope.analysis.blame.critical_path import Delays
 from commscope.analysis.detail.calls import main_reasons, most_exposed_calls, own_exposed_ns
 from commscope.analysis.detail.evidence import Detail
-from commscope.analysis.detail.timelines.typical import typical_by
 from commscope.analysis.detail.timelines.windows import Windows, call_windows, step_windows
 from commscope.analysis.join.matched_job import MatchedJob
 from commscope.analysis.metrics.sites import MOST_SITES, Sites
 from commscope.analysis.metrics.slow_steps import StepTimes
 from commscope.analysis.reduce.tables import Reason
 from commscope.columnar.groupby import NONE, Array, argmin_by, distinct, gather, sum_by
+from commscope.columnar.typical import typical_by
 from commscope.model.events import Events
-from commscope.result.timelines import Role
+from commscope.result.timelines import Role, Spot
 
 _MOST_LANES = 12  # as many ranks as fit a screen
 _MOST_ORIGINS = 4  # of delays, among those
@@ -59,6 +59,13 @@ class Plan:
     sites: dict[str | None, dict[str, Target]] = field(default_factory=dict)  # these two are as in Timelines
     transfers: dict[str | None, dict[str, Target]] = field(default_factory=dict)
     most_exposed: list[Target] = field(default_factory=list)
+    examples: dict[int, Spot] = field(default_factory=dict)  # as in Timelines
+    share_of_page: float = 1
+
+    def add_close_up(self, job: MatchedJob, step_index: int, windows: Windows) -> int:
+        calls = windows.rows_of(job.run.tables.comms)
+        self.views.append(PlannedView("close_up", None if step_index == NONE else step_index, windows, calls))
+        return len(self.views) - 1
 
     @property
     def targets(self) -> list[Target]:
@@ -83,13 +90,17 @@ def plan_timelines(
     is_here: Array,
     chains: Mapping[int, list[int]],
     culprits: Sequence[Delays],
+    named: Sequence[int],
 ) -> Plan:
     """`chains` has the collectives of each explained step's chain of waits, and `is_here` the steps that can be drawn.
 
-    `culprits` has the delays of each in the steps that are named for it, the most telling first.
+    `culprits` has the delays of each in the steps that are named for it, the most telling first. `named` are
+    other ranks that findings may name.
     """
     plan = Plan(origins=[int(delays.origin[0]) for delays in culprits if delays.origin[0] >= 0][:_MOST_ORIGINS])
-    ranks = _choose_ranks(job, plan.origins, [collective for chain in chains.values() for collective in chain])
+    ranks = _choose_ranks(
+        job, [*plan.origins, *named], [collective for chain in chains.values() for collective in chain]
+    )
     phases = dict(list(phases.items())[:_MOST_PHASES])
     roles = _choose_steps(np.append(is_here, False), times, phases, list(chains), culprits)
     windows = {step: own for step in roles if len(own := step_windows(job, ranks, step))}
@@ -113,9 +124,9 @@ def plan_timelines(
     return plan
 
 
-def _choose_ranks(job: MatchedJob, origins: list[int], collectives: list[int]) -> Array:
-    """Culprits, the ranks in the chains of waits, and then ranks from all over the job."""
-    run, wanted = job.run, list(origins)
+def _choose_ranks(job: MatchedJob, named: list[int], collectives: list[int]) -> Array:
+    """Those that are named, the ranks in the chains of waits, and then ranks from all over the job."""
+    run, wanted = job.run, list(named)
     for collective in collectives:
         events = job.members_of(collective)
         longest = events[np.argmax(job.waits.wait_ns[events])]
@@ -187,6 +198,4 @@ def _target(job: MatchedJob, plan: Plan, row: int) -> Target:
         lanes = np.flatnonzero((own.timeline == comms.timeline[row]) & (own.start_ns <= start) & (end <= own.end_ns))
         if len(lanes) and view.step_index == (None if step_index == NONE else step_index):
             return Target(at, int(lanes[0]), row, True)
-    own = call_windows(job, row)
-    plan.views.append(PlannedView("close_up", None if step_index == NONE else step_index, own, own.rows_of(comms)))
-    return Target(len(plan.views) - 1, 0, row, True)
+    return Target(plan.add_close_up(job, step_index, call_windows(job, row)), 0, row, True)

@@ -47,11 +47,11 @@ class Focus(Struct, frozen=True):
 FocusOf = Callable[[int], Focus]
 
 
-def share_room(sizes: Array, weights: Array) -> Array:
+def share_room(sizes: Array, weights: Array, share_of_page: float) -> Array:
     """By lane and sort, how many bars it may have. What a small lane does not need goes to the others."""
     room = np.zeros_like(sizes)
-    for sort, left in enumerate(_ROOM):
-        weight = int(weights.sum())
+    for sort, whole in enumerate(_ROOM):
+        left, weight = round(whole * share_of_page), int(weights.sum())
         for lane in np.argsort(sizes[:, sort] / weights).tolist():
             room[lane, sort] = min(sizes[lane, sort], left * weights[lane] // weight)
             left, weight = left - room[lane, sort], weight - weights[lane]

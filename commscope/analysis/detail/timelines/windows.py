@@ -56,19 +56,20 @@ def call_windows(job: MatchedJob, row: int) -> Windows:
     run, clocks, comms = job.run, job.matching.clocks, job.run.tables.comms
     rows = np.array(list(dict.fromkeys([row, job.collectives.last[job.waits.collective[row]]])))
     rows = rows[clocks.island[run.by_comm.rank_index[rows]] == clocks.island[run.by_comm.rank_index[row]]]
-    rank_index, starts, rank_steps = (
-        run.by_comm.rank_index[rows],
-        comms.start_ns[rows],
-        run.tables.places.rank_step[rows],
-    )
-    on_clock = clocks.align(rank_index, starts)
+    return close_windows(job, run.tables.places.rank_step[rows], comms.start_ns[rows], comms.duration_ns[rows])
+
+
+def close_windows(job: MatchedJob, rank_steps: Array, starts: Array, durations: Array) -> Windows:
+    """A lane for each of these events, all around the first. Their clocks must be tied."""
+    run, rank_index = job.run, job.run.by_rank_step.rank_index[rank_steps]
+    on_clock = job.matching.clocks.align(rank_index, starts)
     began = starts - (on_clock - on_clock[0])
-    margin = max(int(comms.duration_ns[row]) // 2, _LEAST_MARGIN_NS)
-    low, high = began - margin, began + comms.duration_ns[row] + margin
-    low, high = _recorded(run, rank_steps, low, high, starts, starts + comms.duration_ns[rows])
-    in_step = run.by_comm.step_index[row] >= 0
+    margin = max(int(durations[0]) // 2, _LEAST_MARGIN_NS)
+    low, high = _recorded(run, rank_steps, began - margin, began + durations[0] + margin, starts, starts + durations)
+    in_step = run.by_rank_step.step_index[rank_steps[0]] >= 0
     zero = began - (starts[0] - (StepSpans.of(run, rank_steps).start_ns[0] if in_step else low[0]))
-    return Windows(comms.timeline[rows], rank_index, low, high, low, high, zero, np.ones(len(rows), bool))
+    timeline = run.tables.rank_steps.timeline[rank_steps]
+    return Windows(timeline, rank_index, low, high, low, high, zero, np.ones(len(starts), bool))
 
 
 def _recorded(

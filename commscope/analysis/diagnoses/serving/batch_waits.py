@@ -23,21 +23,11 @@ class BatchWaits(Columns, frozen=True):
     @staticmethod
     def of(job: MatchedJob) -> BatchWaits:
         run, table, collective = job.run, job.run.tables.rank_steps, job.waits.collective
-        if (is_even := has_one_batch(run)).all():
+        if not len(rows := np.flatnonzero(waits_for_batches(job))):
             return BatchWaits(*np.zeros((5, 0), np.int64))
-        own = run.tables.places.rank_step
-        late, wait = own[job.collectives.last[collective]], (job.waits.exposed_wait_ns - job.start_skew_ns).clip(min=0)
-        order, kind = batch_order(table.marker), table.marker.rename(work_class).codes
-        has_requests = by_batch(table.marker, lambda batch: batch.phase != EMPTY, bool)
+        rank_step, wait = run.tables.places.rank_step, job.waits.exposed_wait_ns - job.start_skew_ns
+        own, late = rank_step[rows], rank_step[job.collectives.last[collective[rows]]]
         has_prefill = by_batch(table.marker, lambda batch: batch.has_prefill, bool)
-        rows = np.flatnonzero(
-            job.collectives.synchronises[collective]
-            & (wait > 0)
-            & (has_requests & ~is_even)[own]
-            & (order[late] > order[own])
-            & (kind[late] != kind[own])
-        )
-        own, late = own[rows], late[rows]
         (ids, count), (call, calls) = group_ids(late), group_ids(collective[rows])
         waited = sum_by(ids[first_by(call, calls)], max_by(call, wait[rows], calls), count)
         first = late[first_by(ids, count)]
@@ -46,3 +36,15 @@ class BatchWaits(Columns, frozen=True):
         by_rank_step = run.by_rank_step
         cost = np.minimum(waited, extra)
         return BatchWaits(by_rank_step.step_index[first], by_rank_step.rank_index[first], prefills, cost, extra)
+
+
+def waits_for_batches(job: MatchedJob) -> Array:
+    """By communication event: it has requests of its own, and waits for a rank with a larger batch."""
+    marker, own, collective = job.run.tables.rank_steps.marker, job.run.tables.places.rank_step, job.waits.collective
+    if (is_even := has_one_batch(job.run)).all():
+        return np.zeros(len(own), bool)
+    late, order, kind = own[job.collectives.last[collective]], batch_order(marker), marker.rename(work_class).codes
+    has_requests = by_batch(marker, lambda batch: batch.phase != EMPTY, bool)
+    waits: Array = job.collectives.synchronises[collective] & (job.waits.exposed_wait_ns > job.start_skew_ns)
+    waits &= (has_requests & ~is_even)[own] & (order[late] > order[own]) & (kind[late] != kind[own])
+    return waits

@@ -34,6 +34,6 @@ def training(stall=0, load=3000, span="load_batch", after=AFTER):
     return rows
 
 
-def analysis_of(rows, folder):
+def analysis_of(rows, folder, **options):
     """The result with its timelines, by way of an event table."""
-    return analyze_paths([write_rows(rows, folder / "events.csv")], Request.of(jobs=1))
+    return analyze_paths([write_rows(rows, folder / "events.csv")], Request.of(jobs=1, **options))

@@ -67,7 +67,7 @@ def test_what_fits_is_not_touched():
 
 def test_room_that_a_small_lane_does_not_need_goes_to_the_others_by_weight():
     flood = np.full(SPANS + 1, 10**6)
-    whole = share_room(np.array([flood]), np.array([1]))[0]
-    small, plain, focused = share_room(np.array([np.full(SPANS + 1, 10), flood, flood]), np.array([1, 1, 4]))
+    whole = share_room(np.array([flood]), np.array([1]), 1)[0]
+    small, plain, focused = share_room(np.array([np.full(SPANS + 1, 10), flood, flood]), np.array([1, 1, 4]), 1)
     assert (small == 10).all() and (small + plain + focused == whole).all()
     assert focused == pytest.approx(4 * plain, abs=5)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from commscope.analysis.detail.timelines.typical import typical_by
+from commscope.columnar.typical import typical_by
 
 
 def test_the_typical_row_is_where_half_of_the_cost_lies():
