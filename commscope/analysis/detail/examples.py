@@ -51,8 +51,13 @@ def _late_ranks(joined: JoinedSlice) -> Array:
 
 
 def _waited_ns(joined: JoinedSlice) -> Array:
-    waited: Array = joined.job.waits.exposed_wait_ns - joined.job.start_skew_ns
-    return waited
+    job = joined.job
+    waited: Array = np.where(job.run.by_comm.has_exposure, job.waits.exposed_wait_ns, job.waits.wait_ns)
+    return waited - job.start_skew_ns
+
+
+def waits_for(rank: int, joined: JoinedSlice) -> Pieces:
+    return _calls(joined, _waited_ns(joined) * (_late_ranks(joined) == rank))
 
 
 def waits(joined: JoinedSlice) -> Pieces:
@@ -93,6 +98,7 @@ def small_calls(fit: BandwidthFit, joined: JoinedSlice) -> Pieces:
     job, collective = joined.job, joined.job.waits.collective
     size, members = job.collectives.bytes[collective], job.collectives.size[collective]
     is_small = (job.run.tables.comms.op == OPS.index(fit.op)) & (size >= 0) & (size < (fit.half_rate_bytes or 0))
+    is_small &= job.run.tables.comms.duration_ns <= 2 * (fit.latency_ns or 0)  # so mostly latency
     is_small &= (members == (fit.size or NONE)) & _came_last(joined)
     return _calls(joined, job.run.tables.places.exposed_ns * is_small)
 

@@ -28,6 +28,8 @@ _MOST_FITS = 24  # keeps the result small
 _LEAST_TIME_RANGE = 1.5  # if all sizes take about as long, they say nothing of the rate
 _SLOW_LINK_FACTOR = 2  # healthy links of one type differ by less
 _LEAST_LINKS = 3  # for their median to be a healthy one
+_LEAST_SMALL_CALLS = 10
+_MOST_MISS = 2  # times the line, either way, for the median time of any size
 _LEAST_SIZES = 3  # any two lie on a line
 _LEAST_SIZE_RANGE = 4  # a fit over sizes closer than this says nothing of latency
 
@@ -126,6 +128,14 @@ def _fitted(family: BandwidthFit, sizes: Samples, times: Samples) -> BandwidthFi
         half_rate_bytes=half,
         too_small=None if half is None else int(sizes.count[sizes.value < half].sum()),
     )
+
+
+def shows_latency(fit: BandwidthFit) -> bool:
+    """Whether many small calls bear its line out. Some line goes near any three sizes."""
+    if not (fit.latency_ns and fit.half_rate_bytes) or (fit.too_small or 0) < _LEAST_SMALL_CALLS:
+        return False
+    misses = (own.transfer_ns / fit.latency_ns / (1 + own.bytes / fit.half_rate_bytes) for own in fit.bins)
+    return all(1 / _MOST_MISS <= miss <= _MOST_MISS for miss in misses)
 
 
 def _line(size: Array, time: Array) -> tuple[int | None, float | None]:

@@ -6,6 +6,7 @@ from functools import partial
 from commscope.analysis.detail import examples
 from commscope.analysis.diagnoses.copies import exposed_copies_ns, most_stalled, stall_ns
 from commscope.analysis.diagnoses.experts import HOT_LOAD, imbalance_cost_ns
+from commscope.analysis.diagnoses.topology import shows_latency
 from commscope.analysis.findings import next_steps
 from commscope.analysis.findings.claim import Because, Claim
 from commscope.analysis.findings.stakes import WORTH_FLAGGING, WORTH_SAYING, Stakes, Views, matters_to_run
@@ -173,7 +174,7 @@ def small_collectives(stakes: Stakes) -> Iterator[Claim]:
             * members
             * (ratio(exposed.get(fit.op), whole.get(fit.op)) or 0)
         )
-        if stakes.matters(cost, WORTH_SAYING):
+        if stakes.matters(cost, WORTH_SAYING) and shows_latency(fit):
             yield Claim(
                 FindingCode.SMALL_COLLECTIVES,
                 stakes,

@@ -1,6 +1,7 @@
 """Who holds up the others, and the slow steps that nobody can be shown to have caused."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -93,6 +94,7 @@ def _together(views: Views, blamed: Blamed) -> Claim:
         saving_ns=saving,
         headline="a different rank is late from step to step" if takes_turns else f"{late} hold up the others",
         run_cost_ns=int(delays.cost_ns.sum()),
+        example=_wait_for(stakes, worst),
     )
 
 
@@ -148,7 +150,15 @@ def _straggler(views: Views, blamed: Blamed) -> Claim:
         saving_ns=saving,
         headline=_holds_up(stakes, culprit),
         run_cost_ns=culprit.cost_ns,
+        example=_wait_for(stakes, culprit),
     )
+
+
+def _wait_for(stakes: Stakes, culprit: Culprit) -> examples.Example | None:
+    """Where only communication was recorded, no step is drawn to show it in."""
+    if culprit.rank is None or stakes.costs.scenarios.run.exposed_ranks:
+        return None
+    return stakes.example(partial(examples.waits_for, culprit.rank))
 
 
 def _holds_up(stakes: Stakes, culprit: Culprit) -> str:

@@ -160,12 +160,13 @@ def test_a_slow_link_is_named_beside_its_like():
     assert (path.ranks, path.factor, path.cost_ns) == ([0, 4], 4, 150_000_000)
 
 
-def sized_collectives(sizes):
+def sized_collectives(sizes, slow_size=None):
     """20 µs of latency and 10 GB/s."""
     rows, now = [], 0
     for seq, size in enumerate(sizes):
-        rows += [comm(now, now + 20 + size / 10_000, rank, group="g", seq=seq, bytes=size) for rank in (0, 1)]
-        now += 20 + size / 10_000
+        took = 20 + size / 10_000 + 500 * (size == slow_size)
+        rows += [comm(now, now + took, rank, group="g", seq=seq, bytes=size) for rank in (0, 1)]
+        now += took
     return analyze_rows(rows)
 
 
@@ -174,6 +175,13 @@ def test_the_fit_recovers_latency_and_bandwidth_and_finds_small_calls():
     (fit,) = document.topology.fits
     assert (fit.latency_ns, fit.peak_busbw_gb_s, fit.half_rate_bytes) == pytest.approx((20 * US, 10, 200_000), rel=1e-3)
     assert fit.too_small == 201 and "small_collectives" in codes(document)
+
+
+def test_calls_are_not_called_latency_on_a_line_that_few_of_them_bear_out():
+    few = sized_collectives([1000, 1000, 100_000, 1_000_000])
+    astray = sized_collectives([1000] * 200 + [10_000] * 5 + [100_000, 1_000_000, 10_000_000], slow_size=10_000)
+    for document in (few, astray):
+        assert document.topology.fits[0].too_small and "small_collectives" not in codes(document)
 
 
 def test_one_size_gives_no_fit():

@@ -4,11 +4,12 @@ import re
 
 import pytest
 
+import commscope
 from commscope.pipeline import slices
 from tests.analysis.serving.test_kv import DECODE, copy
 from tests.analysis.serving.test_who_holds_up import PREFILL, data_parallel_rows
 from tests.reports.html.test_evidence_links import SYNC, WORK, assert_opens, job
-from tests.reports.html.test_exploring import fact, open_timeline
+from tests.reports.html.test_exploring import fact, finding, open_timeline
 from tests.timelines import US, comm, compute, host
 
 
@@ -126,3 +127,9 @@ def test_a_hang_opens_the_call_that_never_ended(follow, expect):
     rows = job(lambda rank, step: [WORK, ("comm", 600_000_000 if step == 7 else 1000, "allreduce")])
     rows = [row for row in rows if (row["timeline"], row["step"], row["kind"]) != (1, 7, "comm")]
     assert_opens(expect, follow(rows, "hang", link="The most exposed call"), "allreduce", "[02]", "7", "")
+
+
+def test_with_no_compute_recorded_a_culprit_opens_a_wait_for_it(show, expect, corpus):
+    page = show(commscope.analyze(corpus / "torch/rocm_merged_nccl_only").to_html())
+    finding(page, "Rank 3 costs").get_by_role("link", name="A wait in the timeline").click()
+    assert_waits_for(expect, page, 3)

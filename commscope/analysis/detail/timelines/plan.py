@@ -149,6 +149,7 @@ def _choose_steps(
     for is_own in phases.values():
         usual = times.typical[is_own[:-1] & ~times.slow]
         usual = usual[is_here[usual] & is_own[usual]]
+        usual = usual if len(usual) else np.flatnonzero((is_here & is_own)[:-1] & ~times.slow)  # too few to compare
         if len(usual) and not any(is_own[step] and not times.slow[step] for step in roles):
             roles.setdefault(int(np.bincount(usual).argmax()), "typical")
     for delays in culprits:

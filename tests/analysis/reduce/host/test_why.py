@@ -124,3 +124,16 @@ def test_kernels_that_run_slower_beside_a_collective_are_the_cost_of_overlap():
     assert "30.0% longer" in result.findings[0].message
     other_shape = [row | {"grid": str(row["duration_ns"])} for row in rows]
     assert analyze_rows(other_shape).overlap_cost is None
+
+
+def test_each_phase_has_the_spans_of_its_own_steps():
+    rows = []
+    for step in range(12):
+        at, name = 2000 * step, "load_images" if step in (2, 7, 8) else "load_text"
+        own = {"step": step, "thread": "main"}
+        rows += [compute(at, at + 100, launch=at, **own), host(name, at + 100, at + 1000, stream="main")]
+        rows += [compute(at + 1000, at + 1900, launch=at + 1000, **own)]
+        calls = 1 + (name == "load_images")
+        rows += [comm(at + 1900 + 50 * n, at + 1950 + 50 * n, launch=at + 1001, **own) for n in range(calls)]
+    causes = [[span.name for span in phase.why_idle.causes] for phase in analyze_rows(rows).phases]
+    assert causes == [["load_text"], ["load_images"]]
