@@ -133,7 +133,7 @@ def test_each_phase_has_the_spans_of_its_own_steps():
         own = {"step": step, "thread": "main"}
         rows += [compute(at, at + 100, launch=at, **own), host(name, at + 100, at + 1000, stream="main")]
         rows += [compute(at + 1000, at + 1900, launch=at + 1000, **own)]
-        calls = 1 + (name == "load_images")
-        rows += [comm(at + 1900 + 50 * n, at + 1950 + 50 * n, launch=at + 1001, **own) for n in range(calls)]
+        rows += [comm(at + 1900, at + 2000, launch=at + 1001, **own)]
+        rows += [host("validation_step", at + 1000, at + 1100, stream="main")] * (name == "load_images")
     causes = [[span.name for span in phase.why_idle.causes] for phase in analyze_rows(rows).phases]
     assert causes == [["load_text"], ["load_images"]]
