@@ -22,4 +22,6 @@ def markdown_text(text: str) -> str:
 
 def without_home_paths(text: str) -> str:
     """`/home/ana/train.py` becomes `~/train.py`, and `/scratch/ana/train.py` becomes `…/train.py`."""
+    if "/" not in text and "\\" not in text:
+        return text
     return _SOURCE_FOLDER.sub("…", _HOME.sub("~", text))

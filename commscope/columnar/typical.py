@@ -18,5 +18,7 @@ def typical_by(ids: Array, cost_ns: Array, count: int) -> Array:
 
 
 def typical(cost_ns: Array) -> int | None:
-    (row,) = typical_by(np.zeros(len(cost_ns), np.int64), cost_ns, 1).tolist()
-    return None if row == NONE else int(row)
+    """Of one group."""
+    order = cost_ns.argsort(kind="stable")
+    totals = cost_ns[order].clip(min=0).cumsum()
+    return int(order[totals.searchsorted(totals[-1] // 2, "right")]) if len(totals) and totals[-1] else None

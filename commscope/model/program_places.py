@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -62,6 +63,7 @@ def without_counters(name: str) -> str:
     return _COUNTERS.sub("", without_addresses(name))
 
 
+@lru_cache(maxsize=16384)
 def is_wrapper(name: str) -> bool:
     """Whether naming this span would tell the reader nothing of where the host's time goes."""
     if frame := _FRAME.match(name):

@@ -1,6 +1,7 @@
 """Finds the step markers of a trace and gives each piece of work the step that launched it."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from commscope.model.vocabulary import HOST, STEP
 _MARKERS = ((re.compile(r"^ProfilerStep#\d"), True), (VLLM_MARKER, False), (SGLANG_MARKER, False))
 
 
+@lru_cache(maxsize=16384)
 def may_mark_steps(name: str, marker: re.Pattern[str] | None) -> bool:
     """Whether a parser must keep a host span of this name, however short it is."""
     patterns = [marker] if marker else [DRAFT_MARKER, *(pattern for pattern, _ in _MARKERS)]

@@ -15,7 +15,7 @@ from commscope.parsers.io.bytestream import ByteStream
 from commscope.parsers.trace_json.repair import MOST_NESTING, Broken, Incomplete, TooDeep, repair_value
 
 PIECE_BYTES = 64 << 10  # small enough for the decoded events to stay in the processor's cache
-BLOCK_BYTES = 3 << 20  # offered to a shortcut at once
+BLOCK_BYTES = 6 << 20  # offered to a shortcut at once
 MOST_EVENT_BYTES = 64 << 20  # bounds the memory spent on a string that never ends
 MOST_DROPPED_EVENTS = 100_000  # each costs a slow attempt at repair, and such a file is no trace
 _LOOKAHEAD_BYTES = 4096  # more than the patterns that tell where a string or an event ends can span

@@ -24,6 +24,7 @@ from commscope.columnar.merging import Mergeable
 
 _MOST_CELLS = 12_000_000  # vertices times the changes that are replayed at once; it bounds the memory
 _SPARSE = 0.25  # of the vertices; a change to fewer is quicker to scatter than to gather
+_FEW_ROWS = 32  # are assigned before views of them would have been made
 _AS_RECORDED = -2  # as a source: unlike NONE, it does not move with a head start
 
 
@@ -95,8 +96,11 @@ class Replayed(Mergeable, frozen=True):
 
 def _put_rows(table: Array, rows: Array, values: Array) -> None:
     """Several times quicker than `table[rows] = values` on rows so short."""
-    row = np.dtype((np.void, table.strides[0]))
-    table.view(row).put(rows, values.view(row))
+    if len(rows) < _FEW_ROWS:
+        table[rows] = values
+    else:
+        row = np.dtype((np.void, table.strides[0]))
+        table.view(row).put(rows, values.view(row))
 
 
 class Replay:
@@ -120,7 +124,9 @@ class Replay:
         place = self._place = np.full(count + 1, NONE, np.int32)  # the extra entry keeps NONE as it is
         place[self._order] = np.arange(count)
         self._bounds = np.cumsum([0, *(len(ready) for ready, _ in rounds)])
-        self._released = [(place[own], graph.collective[own], graph.early_ns[own, None]) for _, own in rounds]
+        self._released = [
+            (place[own], graph.collective[own], graph.early_ns[own, None]) if len(own) else None for _, own in rounds
+        ]
         del rounds
         members = np.flatnonzero(graph.collective >= 0)
         self._members = self._by_round(members, graph.collective[members], graph.early_ns[members])
@@ -244,7 +250,7 @@ class Replay:
             *self._others,
             strict=True,
         )
-        for (low, high), (a, b), launches, members, (released, collective, waited), *others in rounds:
+        for (low, high), (a, b), launches, members, releases, *others in rounds:
             np.subtract(shifts.take(self._after[low:high], axis=0), self._slack[low:high], out=shifts[low:high])
             for places, after, slack, _ in filter(None, others):
                 _put_rows(shifts, places, np.maximum(shifts.take(places, axis=0), shifts.take(after, axis=0) - slack))
@@ -264,7 +270,8 @@ class Replay:
                 arrived = shifts.take(places, axis=0) - early
                 np.maximum.at(cells, (joined[:, None] * width + columns).ravel(), arrived.ravel())
             shifts[low:high] += longer[low:high]
-            if len(released):
+            if releases:
+                released, collective, waited = releases
                 ended = arrivals.take(collective, axis=0) + longer.take(released, axis=0)
                 if alone is not None:
                     ended = np.where(alone[released], shifts[released] - waited, ended)

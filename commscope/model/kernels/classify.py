@@ -54,9 +54,9 @@ def compile_pattern(pattern: str, origin: str) -> re.Pattern[str]:
 
 
 @cache
-def _built_in() -> list[tuple[re.Pattern[str], _BuiltInRule]]:
+def _built_in(spans: bool) -> list[tuple[re.Pattern[str], _BuiltInRule]]:
     table = parse_toml(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
-    rules = msgspec.convert(table["rule"], list[_BuiltInRule])
+    rules = (rule for rule in msgspec.convert(table["rule"], list[_BuiltInRule]) if spans or not rule.spans)
     return [(re.compile(rule.pattern, re.IGNORECASE if rule.spans else 0), rule) for rule in rules]
 
 
@@ -83,7 +83,7 @@ def function_name(name: str) -> str:
 @lru_cache(maxsize=4096)
 def _built_in_rule(name: str, spans: bool) -> Rule | None:
     function = function_name(name)
-    fitting = (rule for pattern, rule in _built_in() if (spans or not rule.spans) and pattern.search(function))
+    fitting = (rule for pattern, rule in _built_in(spans) if pattern.search(function))
     return next((rule for rule in fitting if re.search(rule.arguments, name)), None)
 
 

@@ -12,7 +12,7 @@ from commscope.model.arrow_io import numbers_from_arrow
 
 _ZERO, _BRACE, _SPACE = b"0{ "
 WORD = 8  # bytes that are compared, or digits that are read, as one number
-_CACHED_BYTES = 128 << 10  # passes over the text go by pieces that stay in the cache
+_CACHED_BYTES = 256 << 10  # passes over the text go by pieces that stay in the cache
 _NINES = np.full(_CACHED_BYTES, 9, np.uint8)  # numpy's maximum is slow with a scalar
 _MARGIN = 3 * WORD  # before the text, for the words that end in its first number
 

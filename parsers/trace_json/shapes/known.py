@@ -84,11 +84,14 @@ class KnownShapes:
             return False
         self._allowance -= len(texts)
         holes = Holes(texts)
-        if (decoded := decode_each(holes.marked())) is None or (converted := self._convert(decoded)) is None:
+        distinct: dict[bytes, int] = {}  # most shapes differ from another only in the lengths of their numbers
+        same = [distinct.setdefault(text, len(distinct)) for text in holes.marked()]
+        if (decoded := decode_each(distinct)) is None or (converted := self._convert(decoded)) is None:
             return False
         rows, needed = converted
-        values = np.full((_PLACES, len(texts)), NONE)
+        values = np.full((_PLACES, len(distinct)), NONE)
         values[:, needed] = rows.start_ns, rows.duration_ns, rows.link, rows.seq, rows.site, rows.rank, rows.args
+        values = values[:, same]
         marks = values[_START] // 1000, values[_DURATION] // 1000, values[_LINK], values[_SEQ]
         learned = np.vstack([values, *(numbers for own in marks for numbers in holes.places(own))])
         self._table, self._bytes = np.concatenate([self._table, learned.T]), self._bytes + sum(map(len, texts))

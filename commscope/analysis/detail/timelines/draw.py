@@ -133,9 +133,10 @@ class _Drawing(Struct, frozen=True):
         lane, every = np.repeat(np.arange(len(rows), dtype=np.int32), [len(own) for own in rows]), np.concatenate(rows)
         kind, counted = self.events.kind[every], run.by_timeline.has_exposure[windows.timeline]
         on_device, host, markers = (
-            self.events.only(*columns).take(every[own]).replace(timeline=lane[own])
+            taken.replace(timeline=lane[own], name=taken.name.compact())
             for columns, chosen in ((DETAIL_COLUMNS, kind < HOST), (_OF_SPANS, kind == HOST), (_OF_SPANS, kind == STEP))
             for own in [np.flatnonzero(chosen)]
+            for taken in [self.events.only(*columns).take(every[own])]
         )
         work = Work.of(without_early_starts(on_device), len(rows))
         communication, calls = call_bars(self.job, self.sites, planned.calls, work)
