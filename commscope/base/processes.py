@@ -7,9 +7,8 @@ import signal
 import sys
 import tempfile
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import partial
@@ -81,35 +80,48 @@ def run_in_processes(function: Callable[[Item], Value], items: Sequence[Item], j
         yield from map(function, items)
         return
     with _pool(jobs) as pool:
-        futures = deque(pool.submit(function, item) for item in items)
-        if len(items) == jobs and _for_a_wait:
-            # No worker can make up for one that shares its core with this process, so the rest waits for a free core.
-            _for_a_wait.pop()()
-            wait(futures, return_when=FIRST_COMPLETED)
-        _prepare_during(futures)
-        while futures:
-            yield futures.popleft().result()
+        values = pool.map(function, items)
+        # With one item a core, no worker could make up for the one that had to share its core with this process.
+        if len(items) > jobs or jobs < usable_cores():
+            _prepare()
+        yield from values
 
 
-def _prepare_during(futures: Iterable[Future[Any]]) -> None:
-    while _for_a_wait and not all(future.done() for future in futures):
+def _prepare() -> None:
+    while _for_a_wait:
         _for_a_wait.pop()()
 
 
 @contextmanager
-def while_waiting(*preparations: Callable[[], object]) -> Iterator[None]:
-    """Calls them in turn when this process waits for workers. They must only do early what is later done anyway."""
-    _for_a_wait.extend(reversed(preparations))
+def while_waiting(prepare: Callable[[], object]) -> Iterator[None]:
+    """Calls it if this process comes to wait for workers. It must only do early what is later done anyway."""
+    _for_a_wait.append(prepare)
     try:
         yield
     finally:
-        _for_a_wait[:] = [each for each in _for_a_wait if each not in preparations]
+        if prepare in _for_a_wait:
+            _for_a_wait.remove(prepare)
+
+
+def _may_fork(jobs: int) -> bool:
+    return jobs > 1 and _CAN_FORK and not multiprocessing.current_process().daemon
+
+
+@contextmanager
+def on_standby(prepare: Callable[[], object], jobs: int) -> Iterator[Callable[[Callable[[], Value]], Value]]:
+    """Gives what calls a function in a process that has meanwhile prepared for it, if there is a core for one."""
+    if not _may_fork(jobs):
+        yield lambda function: function()
+        return
+    with _pool(1) as pool:
+        pool.submit(prepare)
+        yield lambda function: _awaited(pool.submit(function))
 
 
 @contextmanager
 def in_background(function: Callable[[], Value], jobs: int) -> Iterator[Callable[[], Value]]:
     """Gives what waits for the value. A fork works it out from this process's data, if there is a core for one."""
-    if jobs <= 1 or not _CAN_FORK or multiprocessing.current_process().daemon:
+    if not _may_fork(jobs):
         value = function()
         yield lambda: value
         return
@@ -118,7 +130,7 @@ def in_background(function: Callable[[], Value], jobs: int) -> Iterator[Callable
 
 
 def _awaited(future: Future[Value]) -> Value:
-    _prepare_during([future])
+    _prepare()
     return future.result()
 
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from commscope.base.errors import CommscopeError
-from commscope.base.processes import in_background, run_in_processes, while_waiting
+from commscope.base.processes import in_background, on_standby, run_in_processes, while_waiting
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -18,8 +18,25 @@ forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 def test_what_can_be_loaded_early_is_loaded_once_and_only_beside_workers(jobs, expected):
     calls = []
     with while_waiting(lambda: calls.append("loaded")):
-        assert [list(run_in_processes(abs, [-1, -2], jobs)) for _ in range(2)] == [[1, 2]] * 2
+        assert [list(run_in_processes(abs, [-1, -2, -3], jobs)) for _ in range(2)] == [[1, 2, 3]] * 2
     assert list(run_in_processes(abs, [-1, -2], 2)) == [1, 2] and calls == expected
+
+
+def note_preparation():
+    os.environ["PREPARED_IN"] = str(os.getpid())
+
+
+def where_and_where_prepared():
+    return os.getpid(), os.environ.get("PREPARED_IN")
+
+
+@forks
+def test_a_process_on_standby_has_prepared_for_its_work_and_with_one_job_there_is_none():
+    with on_standby(note_preparation, jobs=2) as beside:
+        pid, prepared = beside(where_and_where_prepared)
+    assert prepared == str(pid) and pid != os.getpid()
+    with on_standby(note_preparation, jobs=1) as beside:
+        assert beside(where_and_where_prepared) == (os.getpid(), None)
 
 
 def test_with_one_job_the_work_stays_in_this_process():

@@ -1,13 +1,18 @@
 from functools import partial
 from importlib import import_module
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from commscope.base.labels import parse_labels
-from commscope.base.processes import while_waiting
+from commscope.base.processes import on_standby, while_waiting
+from commscope.base.safe_write import replacing
 from commscope.cli import monitored, shared
 from commscope.monitoring.opening import is_monitored_run
+
+if TYPE_CHECKING:
+    from commscope.result.report_data import Analysis
 
 DEFAULT_REPORT = "commscope-report.html"
 
@@ -53,28 +58,36 @@ def command(
         analyze_and_show(paths, json_path, html_path, **options)
 
 
-def _load_assets() -> None:
+def _load_page_assets() -> None:
     from commscope.reports.html.page import load_assets
 
     load_assets()
 
 
-def analyze_and_show(paths: tuple[str, ...], json_path: str | None, html_path: str | None, **options: Any) -> None:
-    from commscope.pipeline.analyze import analyze_paths
+def _write_page(analysis: "Analysis", path: Path) -> None:
+    from commscope.reports.html import render_report
 
+    path.write_bytes(render_report(analysis).encode(errors="replace"))
+
+
+def analyze_and_show(paths: tuple[str, ...], json_path: str | None, html_path: str | None, **options: Any) -> None:
     labels = parse_labels(options.pop("labels", ()))
     request = shared.make_request(**options)
-    page = (partial(import_module, "commscope.reports.html"), _load_assets) if html_path else ()
-    summary = partial(import_module, "commscope.reports.terminal.summary")
-    with shared.progress_bar() as progress, while_waiting(*page, summary):
-        analysis = analyze_paths(paths, request, progress, outputs=(json_path, html_path))
-    analysis.document.run.labels.update(labels)
-    if json_path:
-        shared.emit(json_path, shared.json_text(analysis.document))
-    if html_path:
-        from commscope.reports.html import render_report
+    # The page's libraries take as long to load as the analysis's, so another core loads them.
+    with on_standby(_load_page_assets, request.read.jobs if html_path else 1) as beside:
+        from msgspec.structs import replace
 
-        shared.emit(html_path, render_report(analysis))
+        from commscope.pipeline.analyze import analyze_paths
+
+        with shared.progress_bar() as progress:
+            analysis = replace(analyze_paths(paths, request, progress, outputs=(json_path, html_path)), calls=None)
+        analysis.document.run.labels.update(labels)
+        if json_path:
+            shared.emit(json_path, shared.json_text(analysis.document))
+        if html_path:
+            load_summary = partial(import_module, "commscope.reports.terminal.summary")
+            with replacing(html_path) as scratch, while_waiting(load_summary):
+                beside(partial(_write_page, analysis, scratch))
     if json_path != "-":
         from commscope.reports.terminal.summary import print_summary
 
