@@ -13,6 +13,13 @@ CLEARLY_MORE = 1.05  # times a cost; a saving above this needs explaining, and a
 
 NOTHING_TO_CHANGE = "No setting that commscope knows of would make the step noticeably shorter."
 
+_SECOND_CAUSES = {
+    "compute": "longer compute",
+    "host": "waiting for its host",
+    "copy": "copies",
+    "network": "slow transfers",
+    "device": "launched work that was kept waiting",
+}
 _RULES = {
     "hot_expert": "its experts are sent more tokens than its peers'",
     "more_work": "it is given more work than its peers",
@@ -140,7 +147,10 @@ def cause_phrase(culprit: Culprit) -> str:
     evidence = f" ({evidence_phrase(culprit.evidence[0])})" if culprit.evidence else ""
     if culprit.cause == "host" and not evidence:
         evidence = ", and no one span explains that"
-    return _RULES.get(culprit.rule or "", _CAUSES[culprit.cause]) + evidence
+    second = ""
+    if culprit.second_cause:
+        second = f"; {culprit.second_share:.0%} of its cost is {_SECOND_CAUSES[culprit.second_cause]} instead"
+    return _RULES.get(culprit.rule or "", _CAUSES[culprit.cause]) + evidence + second
 
 
 def hop_phrase(hop: Hop) -> str:

@@ -111,8 +111,6 @@ class ExposedCollective(Record, frozen=True, kw_only=True):
 
 class Timelines(Record, frozen=True):
     views: list[View] = []
-    # In both, the costliest site comes first.
-    sites: dict[str | None, dict[str, Spot]] = {}  # by phase and label: a call that is typical of its exposed time
-    transfers: dict[str | None, dict[str, Spot]] = {}  # where ranks are late: likewise, apart from waiting
+    sites: dict[str | None, dict[str, Spot]] = {}  # by phase and label, the costliest first: a typical exposed call
     most_exposed: list[ExposedCollective] = []
     examples: dict[int, Spot] = {}  # by a finding's place: a call or a kernel that is typical of its cost

@@ -193,8 +193,14 @@ def _within_waits(job: MatchedJob, delays: Delays, path: Array) -> Delays:
         np.append(delays.step_index, run.by_comm.step_index[late]),
     )
     own, is_local = ids[:size], delays.collective < 0
-    waited = np.maximum(along[delays.step_index], sum_by(ids[size:], collectives.delay_ns[rows], count)[own])
-    share = np.minimum(waited / np.maximum(sum_by(own, delays.cost_ns * is_local, count)[own], 1), 1)
+    local, for_origin = delays.cost_ns * is_local, sum_by(ids[size:], collectives.delay_ns[rows], count)
+    waited = np.maximum(along[delays.step_index], for_origin[own])
+    share = np.minimum(waited / np.maximum(sum_by(own, local, count)[own], 1), 1)
+    # Nor can several together.
+    first = first_by(own, count)
+    for_any = sum_by(delays.step_index[first[first >= 0]], for_origin[first >= 0], run.step_count)
+    together = np.maximum(along, for_any) / np.maximum(sum_by(delays.step_index, local * share, run.step_count), 1)
+    share *= np.minimum(together, 1)[delays.step_index]
     cost = np.where(is_local, delays.cost_ns * share, delays.cost_ns).astype(np.int64)
     return delays.replace(cost_ns=cost).take(cost > 0)
 

@@ -14,6 +14,7 @@ from commscope.result.schema import Culprit, RuleName
 
 STAGE = "a pipeline stage"
 _MOST_SUSPECTS = 64  # keeps the result small
+_SECOND_CAUSE = 1 / 3  # of the cost; fixing only the main one would leave so much
 _RULE_OF_CAUSE: dict[Cause, RuleName] = {Cause.LATE_EXIT: "late_exit", Cause.BESIDE_COPY: "beside_copy"}
 
 
@@ -38,12 +39,17 @@ def identified(job: MatchedJob, culprit: Culprit, delays: Delays) -> Culprit:
 def describe_origin(run: RunTables, named: Named, delays: Delays) -> Culprit:
     """From the delays of one origin. Where it is, its saving and its evidence are added later."""
     origin = int(delays.origin[0])
-    main = Cause(int(np.argmax(sum_by(delays.cause, delays.cost_ns, len(Cause)))))
+    by_cause = sum_by(delays.cause, delays.cost_ns, len(Cause))
+    main, second = map(Cause, np.argsort(-by_cause, kind="stable")[:2].tolist())
+    share = float(by_cause[second] / max(by_cause.sum(), 1))
+    is_mixed = share >= _SECOND_CAUSE and second.word not in (main.word, "unknown")
     rule = _RULE_OF_CAUSE.get(main, named.rules[origin])
     return Culprit(
         rank=int(run.ranks[origin]) if origin >= 0 else None,
         cost_ns=int(delays.cost_ns.sum()),
         cause=main.word,
+        second_cause=second.word if is_mixed else None,
+        second_share=share if is_mixed else None,
         rule="most_steps" if rule == "slow_device" and main is not Cause.COMPUTE else rule,
         steps=[*map(run.step_number, named.steps_of(delays).tolist())],
     )

@@ -83,6 +83,16 @@ def slow_transfers(route: int, norms: Norms, joined: JoinedSlice) -> Pieces:
     return _calls(joined, cost)
 
 
+def plain_transfers(labels: Sequence[str], norms: Norms | None, joined: JoinedSlice) -> Pieces:
+    """At these sites: calls that neither mostly wait nor are slow, since other findings have those."""
+    job, exposed = joined.job, joined.job.run.tables.places.exposed_ns
+    moving = (exposed - job.waits.exposed_wait_ns) * job.run.by_comm.has_exposure
+    chosen = joined.sites.labels.test(set(labels).__contains__) & (2 * moving >= exposed)
+    if blame := joined.blame(norms):
+        chosen &= blame.transfers.excess_ns[job.waits.collective] == 0
+    return _calls(joined, moving * chosen)
+
+
 def below_benchmark(op: str, curves: Sequence[Curve], joined: JoinedSlice) -> Pieces:
     job = joined.job
     chosen = (job.run.tables.comms.op == OPS.index(op)) & job.collectives.complete[job.waits.collective]

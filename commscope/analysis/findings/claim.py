@@ -39,7 +39,7 @@ class Claim(Struct, frozen=True, eq=False):
     headline: str | None = None  # how the verdict may name it
     run_cost_ns: int | None = None  # where it has a cost in other phases too
     phase: str | None = None  # where its stakes are totals
-    example: Example | None = None  # where neither its sites nor its culprit lead into the timeline
+    example: Example | None = None  # where no call of its sites or step of its culprit is sure to show it
 
     @property
     def explanation(self) -> Because | None:

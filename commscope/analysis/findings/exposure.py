@@ -1,6 +1,7 @@
 """Where communication is exposed and why, apart from what the culprits account for."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from commscope.analysis.detail import examples
 from commscope.analysis.diagnoses.stage_loads import stage_loads
@@ -107,6 +108,8 @@ def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool, slow_ns
     share = family.total(f"{family.reason}_ns") / max(family.total("exposed_comm_ns"), 1)
     phases = stakes.document.serving.phases if stakes.document.serving else ()
     calls = next((row.all_reduce for row in phases if row.phase == stakes.step.phase), None)
+    labels = [site.label for site in family.sites]
+    plain = partial(examples.plain_transfers, labels, stakes.costs.norms if slow_ns else None)
     record = f"{next_steps.record_launches(stakes.marks)}, to see why nothing runs beside it."
     return Claim(
         FindingCode.EXPOSED_COMM,
@@ -124,7 +127,8 @@ def _exposed(stakes: Stakes, cost: int, apart: str, without_waits: bool, slow_ns
             latency_remark(calls) if family.sites[0].op == "all_reduce" else "",
         ],
         saving_ns=saving and min(saving, cost),
-        sites=[site.label for site in family.sites],
+        sites=labels,
+        example=stakes.example(plain) if without_waits or slow_ns else None,
     )
 
 

@@ -9,8 +9,9 @@ from functools import cached_property
 from msgspec import Struct
 
 from commscope.analysis.advice.traits import marks_of
-from commscope.analysis.blame.critical_path import Delays
+from commscope.analysis.blame.critical_path import Cause, Delays
 from commscope.analysis.blame.observe import Norms
+from commscope.analysis.blame.significance import EXPLAINS
 from commscope.analysis.detail.examples import Example, Pieces
 from commscope.analysis.diagnoses.experts import Loads
 from commscope.analysis.diagnoses.reference import Comparison
@@ -121,8 +122,9 @@ class Stakes:
         worst, loss = next(iter(stragglers.culprits), None), stragglers.imbalance_ns or 0
         if worst and (worst.cause != "compute" or worst.rule == "hot_expert" or stragglers.shared):
             return False
-        if stragglers.pattern == "rotating":
-            return True
+        if stragglers.pattern == "rotating" and (named := self.costs.scenarios.named):
+            delays = named.delays
+            return bool(delays.cost_ns[delays.cause == Cause.COMPUTE].sum() >= EXPLAINS * delays.cost_ns.sum())
         # Many ranks do not fail at once, so of many only the worst few count as faults.
         few = [own.saving_ns for own in stragglers.culprits if own.saving_ns is not None]
         fixed = (len(few) == len(stragglers.culprits) and self.joint_saving_ns) or sum(few)

@@ -79,6 +79,7 @@ def _together(views: Views, blamed: Blamed) -> Claim:
     who = ranks_phrase(ranks) if ranks else "several routes"
     who += f", which share {stragglers.shared}," if stragglers.shared else ""
     cost, saving = _cost_phrase(stakes, stakes.cost_ns(delays), named.steps_of(delays)), stakes.saving(CULPRITS)
+    beyond = ", counting their other delays too" * ((saving or 0) > CLEARLY_MORE * stakes.cost_ns(delays))
     late = f"the ranks of one pipeline stage ({number_list(ranks, 4)})" if stragglers.shared == STAGE else who
     return Claim(
         FindingCode.STRAGGLER,
@@ -89,7 +90,7 @@ def _together(views: Views, blamed: Blamed) -> Claim:
         worst.next_step,
         remarks=[
             sentence(f"the worst is {culprit_name(worst)}: {cause_phrase(worst)}"),
-            "" if saving is None else f"Fixing them all saves {saving_phrase(saving, worst.caveat)}.",
+            "" if saving is None else f"Fixing them all saves {saving_phrase(saving, worst.caveat)}{beyond}.",
         ],
         saving_ns=saving,
         headline="a different rank is late from step to step" if takes_turns else f"{late} hold up the others",

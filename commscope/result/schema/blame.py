@@ -40,6 +40,8 @@ class Culprit(Record, frozen=True, kw_only=True):
     rank: int | None  # None where the trace narrows it down only to `suspects`
     cost_ns: int
     cause: CauseName
+    second_cause: CauseName | None = None  # if that has a third of the cost or more
+    second_share: float | None = None
     rule: RuleName | None = None  # how its excess shows; docs/metrics.md lists them
     host: str | None = None
     group: str | None = None

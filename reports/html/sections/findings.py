@@ -32,6 +32,7 @@ _SECTIONS = {
 _CONCERNS = {code.value: code.concern for code in FindingCode}
 _DIRECTIONS: dict[str, str] = {FindingCode.EXPOSED_H2D.value: "h2d", FindingCode.EXPOSED_D2H.value: "d2h"}
 _EXAMPLES: dict[str, str] = {  # any other is a wait
+    FindingCode.EXPOSED_COMM.value: "A call",
     FindingCode.SLOW_LINK.value: "A slow transfer",
     FindingCode.BELOW_REFERENCE.value: "A slow call",
     FindingCode.SMALL_COLLECTIVES.value: "A small call",
@@ -60,8 +61,8 @@ class Evidence(Struct, frozen=True):
             return self._example(finding) + [Link("Serving", "serving")] * bool(self.document.serving)
         if concern == Concern.IDLE:
             return self._of_idling(finding)
-        links = self.of_sites(finding.sites, finding.phase, apart_from_waiting=True)
-        links = links or self._example(finding) or self._own(finding)
+        example = self._example(finding)
+        links = self.of_sites(finding.sites, finding.phase, with_call=not example) + example or self._own(finding)
         if concern == Concern.COPIES:
             serving = self.document.serving
             links += [Link("Prefills", "prefills")] * bool(serving and serving.prefills and "h2d" in finding.code)
@@ -69,10 +70,10 @@ class Evidence(Struct, frozen=True):
         has_section = concern in (None, Concern.STEPS, Concern.EXPOSURE) and links
         return [*links, *([] if has_section else self._section(concern))][:_MOST_LINKS]
 
-    def of_sites(self, labels: Sequence[str], phase: str | None, apart_from_waiting: bool = False) -> list[Link]:
-        """The tree is of the leading phase. Calls are set apart from their waiting only where a culprit causes it."""
-        name, timelines = self.document.phase_named(phase).phase, self.timelines
-        spots = (apart_from_waiting and timelines.transfers.get(name)) or timelines.sites.get(name, {})
+    def of_sites(self, labels: Sequence[str], phase: str | None, with_call: bool = True) -> list[Link]:
+        """The tree is of the leading phase."""
+        name = self.document.phase_named(phase).phase
+        spots = self.timelines.sites.get(name, {}) if with_call else {}
         node = self.sites.node_of(labels) if name == self.document.lead.phase else None
         targets = {"The site" if len(labels) == 1 else "The sites": node}
         calls = round(sum(site.count for site in self.document.phase_named(phase).sites if site.label in labels))

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from benchmarks.blame_accuracy import trial
+from commscope.result.phrases import cause_phrase
 from tests.lockstep import lockstep, named
 from tests.timelines import US, analyze_files, analyze_rows, comm, compute, host
 
@@ -138,3 +139,32 @@ def test_real_gloo_pipelines_are_matched_and_only_a_planted_stall_is_named(corpu
     healthy, stalled = (analyze_files(corpus / path).stragglers for path in ("testbed/pipeline", "gloo/pp3_slow_stage"))
     assert (healthy.unmatched, healthy.culprits) == (0, [])
     assert [(culprit.rank, culprit.cause) for culprit in stalled.culprits] == [(1, "host")]
+
+
+def taking_turns(compute_us, idle_us):
+    """Two ranks and 8 steps. In step n, rank n % 2 computes and idles for so much longer than the other."""
+    rows = []
+    for step, rank in ((step, rank) for step in range(8) for rank in range(2)):
+        at, is_late = step * (11_100 + compute_us + idle_us), rank == step % 2
+        began = at + 100 + idle_us * is_late
+        ended = began + 10_000 + compute_us * is_late
+        rows += [compute(at, at + 100, rank, step=step), compute(began, ended, rank, step=step, name="gemm")]
+        rows.append(comm(ended, at + 11_100 + compute_us + idle_us, rank, step=step))
+    return analyze_rows(rows)
+
+
+def test_a_cause_with_a_third_of_the_cost_is_named_beside_the_main_one():
+    (culprit, _), (alone, _) = (taking_turns(ns, 6000).stragglers.culprits for ns in (4000, 0))
+    assert (culprit.cause, culprit.second_cause, culprit.second_share) == ("host", "compute", pytest.approx(0.4))
+    assert "40% of its cost is longer compute" in cause_phrase(culprit) and alone.second_cause is None
+
+
+def test_turns_are_called_uneven_compute_only_where_compute_is_most_of_their_cost():
+    assert "compute time is uneven" in taking_turns(6000, 0).verdict
+    assert "a different rank is late" in taking_turns(4000, 6000).verdict
+
+
+def test_culprits_together_cost_no_more_than_the_ranks_waited(corpus):
+    document = analyze_files(corpus / "gloo/zero2")
+    costs = [culprit.cost_ns for culprit in document.stragglers.culprits]
+    assert costs[1:] and sum(costs) <= sum(rank.wait_ns for rank in document.ranks)

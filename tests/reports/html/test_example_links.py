@@ -6,6 +6,8 @@ import pytest
 
 import commscope
 from commscope.pipeline import slices
+from commscope.reports.html import render_report
+from tests.analysis.detail.timelines.jobs import analysis_of
 from tests.analysis.serving.test_kv import DECODE, copy
 from tests.analysis.serving.test_who_holds_up import PREFILL, data_parallel_rows
 from tests.reports.html.test_evidence_links import SYNC, WORK, assert_opens, job
@@ -133,3 +135,31 @@ def test_with_no_compute_recorded_a_culprit_opens_a_wait_for_it(show, expect, co
     page = show(commscope.analyze(corpus / "torch/rocm_merged_nccl_only").to_html())
     finding(page, "Rank 3 costs").get_by_role("link", name="A wait in the timeline").click()
     assert_waits_for(expect, page, 3)
+
+
+def test_exposure_apart_from_a_larger_batch_opens_a_call_that_did_not_wait_for_it(follow, expect):
+    rows = data_parallel_rows(PREFILL, attention_us=1500)
+    assert_opens(expect, follow(rows, "exposed_comm", "mixed"), "comm", r"\d", r"\d", "100 µs")
+
+
+def test_exposure_apart_from_a_slow_link_opens_a_call_of_usual_length(show, expect, corpus):
+    """The link of rank 3 has a quarter of the rate, so its calls take 350 ms where the others' take under 100."""
+    page = show(commscope.analyze(corpus / "testbed/mesh_slow_link").to_html())
+    finding(page, "Apart from what the culprits cost").get_by_role("link", name="A call in the timeline").click()
+    assert_opens(expect, page, "gloo:all_reduce", "[012]", r"\d", r" \d\d\.\d ms")
+
+
+def test_a_rank_whose_call_ended_early_is_not_said_to_have_come_last(show, expect, tmp_path):
+    """As with gloo: in the second call, rank 1 begins 1 ms before rank 0, and ends 3 ms before it."""
+    rows = []
+    for step, rank in ((step, rank) for step in range(4) for rank in range(2)):
+        at, own = 30_000 * step, {"step": step, "group": "dp", "name": "allreduce"}
+        rows += [comm(at + 10 * n, at + 10 * n + 10, rank, seq=10 * step + n, **own) for n in range(9)]
+        rows += [compute(at + 90, at + 10_000 - 1000 * rank, rank, step=step)]
+        rows += [comm(at + 10_000 - 1000 * rank, at + 20_000 - 3000 * rank, rank, seq=10 * step + 9, **own)]
+    page = show(render_report(analysis_of(rows, tmp_path)))
+    page.locator("#operations a[href^='#at.']").first.click()
+    waiting = fact(open_timeline(page).locator(".details"), "Waiting")
+    expect(waiting).to_contain_text("2.00 ms longer than on rank 1, which began earlier")
+    waiting.get_by_role("link").click()
+    expect(waiting).to_contain_text("none: it is the shortest")

@@ -76,11 +76,8 @@ def draw_timelines(job: MatchedJob, sites: Sites, plan: Plan, events: Events, cu
         drawing.view(at, rows[first[at] : first[at + 1]], room[first[at] : first[at + 1]])
         for at in range(len(plan.views))
     ]
-    calls, transfers = (
-        {phase: {label: drawing.spot(target) for label, target in own.items()} for phase, own in by_phase.items()}
-        for by_phase in (plan.sites, plan.transfers)
-    )
-    return Timelines(views, calls, transfers, drawing.most_exposed(), plan.examples)
+    calls = {phase: {label: drawing.spot(target) for label, target in own.items()} for phase, own in plan.sites.items()}
+    return Timelines(views, calls, drawing.most_exposed(), plan.examples)
 
 
 def _sizes(events: Events, rows: Sequence[Array], calls: Sequence[Array]) -> Array:

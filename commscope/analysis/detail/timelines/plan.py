@@ -27,7 +27,7 @@ _MOST_EXPOSED = 12  # collectives; each may need a view of its own
 _MOST_TYPICAL = 2  # steps: a server has a typical prefill and a typical decode
 _MOST_PHASES = 4  # that get a step drawn, and links to their calls
 _COSTLIEST_SITES = 6  # get full detail, and a view of their own if no step that is drawn has a typical call
-_COSTLIEST_OTHERS = 2  # likewise, in a lesser phase or apart from waiting
+_COSTLIEST_OTHERS = 2  # likewise, in a lesser phase
 _LIKE = 2  # times a typical call's cost, either way, for another to stand for it
 
 PhaseSteps = Mapping[str | None, Array]
@@ -56,8 +56,7 @@ class Target(Struct, frozen=True):
 class Plan:
     views: list[PlannedView] = field(default_factory=list)
     origins: list[int] = field(default_factory=list)
-    sites: dict[str | None, dict[str, Target]] = field(default_factory=dict)  # these two are as in Timelines
-    transfers: dict[str | None, dict[str, Target]] = field(default_factory=dict)
+    sites: dict[str | None, dict[str, Target]] = field(default_factory=dict)  # as in Timelines
     most_exposed: list[Target] = field(default_factory=list)
     examples: dict[int, Spot] = field(default_factory=dict)  # as in Timelines
     share_of_page: float = 1
@@ -69,8 +68,7 @@ class Plan:
 
     @property
     def targets(self) -> list[Target]:
-        by_phase = (*self.sites.values(), *self.transfers.values())
-        return [*(target for own in by_phase for target in own.values()), *self.most_exposed]
+        return [*(target for own in self.sites.values() for target in own.values()), *self.most_exposed]
 
     def along_with(self, detail: Detail) -> Detail:
         """Fetches the views' events too, so that no trace is opened twice."""
@@ -116,10 +114,6 @@ def plan_timelines(
         plan.sites[phase] = _site_targets(
             job, plan, sites, is_own, exposed, _COSTLIEST_OTHERS if place else _COSTLIEST_SITES
         )
-        if plan.origins:
-            moving = np.clip(job.run.tables.places.exposed_ns - job.waits.exposed_wait_ns, 0, exposed)
-            moving *= _LIKE * moving >= exposed  # a call that mostly waits is an example of waiting
-            plan.transfers[phase] = _site_targets(job, plan, sites, is_own, moving, _COSTLIEST_OTHERS)
     plan.most_exposed = [_target(job, plan, row) for row in most_exposed_calls(job, exposed, _MOST_EXPOSED).tolist()]
     return plan
 
@@ -176,7 +170,7 @@ def _site_targets(
     rows, place = np.concatenate([typical[:0], *own]), np.repeat(np.arange(len(own)), [len(each) for each in own])
     reason, usual = main_reasons(job, rows), gather(cost, typical, 0)[site[rows]]
     by_reason = sum_by(site[rows] * len(Reason) + reason, cost[rows], count * len(Reason)).reshape(-1, len(Reason))
-    exposed = job.run.tables.places.exposed_ns[rows] * (usual > 0)  # more than `cost`, where that leaves out a wait
+    exposed = job.run.tables.places.exposed_ns[rows] * (usual > 0)  # more than `cost`, where that leaves out start skew
     is_like = (exposed <= _LIKE * usual) & (usual <= _LIKE * cost[rows])
     is_odd = (reason != by_reason.argmax(axis=1)[site[rows]]) + 2 * ~is_like
     unlike = np.abs(exposed - usual)

@@ -67,9 +67,18 @@ def close_windows(job: MatchedJob, rank_steps: Array, starts: Array, durations: 
     margin = max(int(durations[0]) // 2, _LEAST_MARGIN_NS)
     low, high = _recorded(run, rank_steps, began - margin, began + durations[0] + margin, starts, starts + durations)
     in_step = run.by_rank_step.step_index[rank_steps[0]] >= 0
-    zero = began - (starts[0] - (StepSpans.of(run, rank_steps).start_ns[0] if in_step else low[0]))
+    zero = began - (on_clock[0] - _step_began_ns(job, rank_steps[0]) if in_step else starts[0] - low[0])
     timeline = run.tables.rank_steps.timeline[rank_steps]
     return Windows(timeline, rank_index, low, high, low, high, zero, np.ones(len(starts), bool))
+
+
+def _step_began_ns(job: MatchedJob, rank_step: int) -> int:
+    """On the aligned clock: its step's earliest start among the ranks that share its clock, as in a view of that."""
+    run, own, clocks = job.run, job.run.by_rank_step, job.matching.clocks
+    is_tied = clocks.island[own.rank_index] == clocks.island[own.rank_index[rank_step]]
+    is_drawn = (own.step_index == own.step_index[rank_step]) & (run.tables.rank_steps.window_ns > 0)
+    rows = np.append(np.flatnonzero(is_tied & is_drawn), rank_step)
+    return int(clocks.align(own.rank_index[rows], StepSpans.of(run, rows).start_ns).min())
 
 
 def _recorded(

@@ -69,8 +69,11 @@ function callRows(bar) {
   const late = call.late_rank === lane.rank ? null : lateCall(call, lane.view);
   const rank = late ? element("a", { href: `#${linkTo(late)}` }, `rank ${call.late_rank}`) : `rank ${call.late_rank}`;
   let wait = call.wait < 0 ? "unknown: it has no certain partner on another recorded rank" : "none";
-  if (call.wait > 0) wait = [`${duration(call.wait)} for `, rank];
-  else if (call.late_rank === lane.rank) wait = "none: this rank came last";
+  const beganLater = (other) => other.collective === call.collective && other.bar?.start > bar.start;
+  // A wait is what a call lasts beyond the shortest member's, and with gloo that one may have begun first.
+  if (call.wait > 0 && late && late.start < bar.start) wait = [`${duration(call.wait)} longer than on `, rank, ", which began earlier"];
+  else if (call.wait > 0) wait = [`${duration(call.wait)} for `, rank];
+  else if (call.late_rank === lane.rank) wait = lane.view.calls.some(beganLater) ? "none: it is the shortest of the members' calls" : "none: this rank came last";
   const node = timelines.site_nodes[call.site];
   const stretch = bestOf(lane.exposed.filter((piece) => piece.call === call), (piece) => piece.busy);
   return [
