@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -58,6 +58,8 @@ def _follow_parent(scratch: str, inherited: Sequence[Callable[[], Any]]) -> None
     """The parent handles Ctrl-C and clears a killed worker's files. If the parent is killed, its workers go too."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _handle_ending_signals(signal.SIG_DFL)
+    if _CAN_FORK:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _held_signals())
     tempfile.tempdir = scratch
     _inherited.extend(inherited)
     # The progress bar's thread may have held the streams' locks at the fork, and a worker flushes them as it exits.
@@ -103,30 +105,42 @@ def while_waiting(prepare: Callable[[], object]) -> Iterator[None]:
             _for_a_wait.remove(prepare)
 
 
-def _may_fork(jobs: int) -> bool:
-    return jobs > 1 and _CAN_FORK and not multiprocessing.current_process().daemon
+@contextmanager
+def _spare_process(jobs: int, *inherited: Callable[[], Any]) -> Iterator[ProcessPoolExecutor | None]:
+    """None if there is no core for one, or the machine gives none. This process can do its work, only later."""
+    with ExitStack() as stack:
+        pool = None
+        if jobs > 1 and _CAN_FORK and not multiprocessing.current_process().daemon:
+            with suppress(OSError):
+                pool = stack.enter_context(_pool(1, *inherited))
+        yield pool
 
 
 @contextmanager
 def on_standby(prepare: Callable[[], object], jobs: int) -> Iterator[Callable[[Callable[[], Value]], Value]]:
     """Gives what calls a function in a process that has meanwhile prepared for it, if there is a core for one."""
-    if not _may_fork(jobs):
-        yield lambda function: function()
-        return
-    with _pool(1) as pool:
-        pool.submit(prepare)
-        yield lambda function: _awaited(pool.submit(function))
+    with _spare_process(jobs) as pool:
+
+        def call(function: Callable[[], Value]) -> Value:
+            with suppress(BrokenProcessPool):  # it held nothing that this process lacks
+                if pool:
+                    return _awaited(pool.submit(function))
+            return function()
+
+        if pool:
+            pool.submit(prepare)
+        yield call
 
 
 @contextmanager
 def in_background(function: Callable[[], Value], jobs: int) -> Iterator[Callable[[], Value]]:
     """Gives what waits for the value. A fork works it out from this process's data, if there is a core for one."""
-    if not _may_fork(jobs):
-        value = function()
-        yield lambda: value
-        return
-    with _pool(1, function) as pool:
-        yield partial(_awaited, pool.submit(_run_inherited))
+    with _spare_process(jobs, function) as pool:
+        if pool:
+            yield partial(_awaited, pool.submit(_run_inherited))
+        else:
+            value = function()
+            yield lambda: value
 
 
 def _awaited(future: Future[Value]) -> Value:
@@ -142,17 +156,35 @@ def _run_inherited() -> Any:
 def _pool(jobs: int, *inherited: Callable[[], Any]) -> Iterator[ProcessPoolExecutor]:
     # Forked workers start at once, and do not run a user's script again.
     context = multiprocessing.get_context("fork" if _CAN_FORK else "spawn")
-    scratch = tempfile.TemporaryDirectory(prefix="commscope-")
-    pool = ProcessPoolExecutor(jobs, context, initializer=_follow_parent, initargs=(scratch.name, inherited))
-    workers: dict[int, Any] = pool._processes  # type: ignore[assignment]  # no public way to stop them before 3.14
-    try:
-        yield pool
-    except BaseException as error:
-        for worker in list(workers.values()):
-            worker.kill()
-        if isinstance(error, BrokenProcessPool):
-            raise CommscopeError("a worker process was killed, perhaps for lack of memory; try --jobs 1") from None
-        raise
-    finally:
-        with scratch:
+    with tempfile.TemporaryDirectory(prefix="commscope-") as scratch:
+        pool = ProcessPoolExecutor(jobs, context, initializer=_follow_parent, initargs=(scratch, inherited))
+        private: Any = pool  # there is no public way to stop its workers before Python 3.14
+        workers, calls = private._processes, private._call_queue
+        try:
+            if _CAN_FORK:
+                with _signals_held():
+                    pool.submit(int)  # forks them all
+            yield pool
+        except BaseException as error:
+            for worker in list(workers.values()):
+                worker.kill()
+            calls._reader.close()  # or Python 3.10 waits for ever to send the rest of a call
+            if isinstance(error, BrokenProcessPool):
+                raise CommscopeError("a worker process was killed, perhaps for lack of memory; try --jobs 1") from None
+            raise
+        finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """A fork has its parent's handlers until `_follow_parent` has run, and would print their traceback."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _held_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _held_signals() -> list[int]:
+    return [getattr(signal, name) for name in ("SIGINT", *_ENDING_SIGNALS)]

@@ -1,13 +1,16 @@
 """Work that runs beside the caller's."""
 
+import errno
 import multiprocessing
 import os
 import signal
 import sys
 import time
+from functools import partial
 
 import pytest
 
+from commscope.base import processes
 from commscope.base.errors import CommscopeError
 from commscope.base.processes import in_background, on_standby, run_in_processes, while_waiting
 
@@ -37,6 +40,21 @@ def test_a_process_on_standby_has_prepared_for_its_work_and_with_one_job_there_i
     assert prepared == str(pid) and pid != os.getpid()
     with on_standby(note_preparation, jobs=1) as beside:
         assert beside(where_and_where_prepared) == (os.getpid(), None)
+
+
+@forks
+def test_the_work_of_a_standby_that_was_killed_is_done_here():
+    with on_standby(partial(signal.raise_signal, signal.SIGKILL), jobs=2) as beside:
+        assert beside(os.getpid) == os.getpid()
+
+
+def test_on_a_machine_that_gives_no_pool_spare_work_is_done_here(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(processes, "ProcessPoolExecutor", refuse)
+    with on_standby(int, jobs=2) as beside, in_background(os.getpid, jobs=2) as wait:
+        assert beside(os.getpid) == wait() == os.getpid()
 
 
 def test_with_one_job_the_work_stays_in_this_process():
