@@ -43,7 +43,7 @@ def stated_ranks(source: Source) -> range | None:
 
 
 def read(source: Source, options: ReadOptions) -> Trace:
-    spans, notes = read_spans(source.files[0].content, source.label, options.jobs)
+    spans, notes = read_spans(source.files[0], options.jobs)
     if is_ascend(spans):
         from commscope.parsers.ascend.profile import read_lone_timeline
 

@@ -1,9 +1,11 @@
 """The command line. Exit status: 0 done or passed, 1 gate failed, 2 bad usage or input, 3 gate inconclusive."""
 
 import atexit
+import functools
 import gc
 import importlib
 import logging
+import os
 import pkgutil
 import sys
 
@@ -51,6 +53,8 @@ def cli() -> None:
 def main() -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    if sys.platform == "linux":  # once, or each fork would search all that is loaded, and copy its pages to do so
+        os.register_at_fork(before=functools.cache(gc.freeze))
     reuse_freed_memory()
     guard_standard_streams()
     unwind_on_signals()

@@ -76,11 +76,9 @@ class ByteStream:
             raise InputError(self.label, f"cannot be read ({error.strerror}); check it and its permissions") from None
 
     def estimated_bytes(self) -> int:
-        """About how long the content is, from how far its beginning expands."""
+        """About how long a compressed file's content is, from how far its beginning expands."""
         with self.path.open("rb") as file:
             magic, size, content = file.read(_MAGIC_BYTES), file.seek(0, os.SEEK_END), 0
-        if not magic.startswith((GZIP, ZSTD)):
-            return size
         for block in self.raw_blocks():
             content += len(block)
             if content >= _SAMPLE_BYTES:

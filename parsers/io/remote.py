@@ -19,8 +19,7 @@ from commscope.base.errors import CommscopeError, MissingExtra, NotFound, Refuse
 from commscope.base.urls import without_credentials
 
 _BLOCK_BYTES = 64 << 10  # nearly always holds a file's head, so that telling its format takes one request
-_MOST_BLOCK_BYTES = 16 << 20  # a request for so much costs little more than its bytes
-_GROWTH = 4  # times what has been read of a file is asked for next
+_STREAMED_BLOCK_BYTES = 16 << 20  # for whoever reads on; a request for so much costs little more than its bytes
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "url", "https": "url"}
 _REFUSALS = (401, 403)
 
@@ -126,7 +125,7 @@ class _Guarded(io.RawIOBase):
 
     def readinto(self, buffer: Any, /) -> int:
         if cache := getattr(self._file, "cache", None):
-            cache.blocksize = min(max(_GROWTH * self._read, _BLOCK_BYTES), _MOST_BLOCK_BYTES)
+            cache.blocksize = _STREAMED_BLOCK_BYTES if self._read > _BLOCK_BYTES else _BLOCK_BYTES
         with _asking(self._url):
             data = self._file.read(len(buffer))
         self._read += len(data)

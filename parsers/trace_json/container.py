@@ -1,13 +1,11 @@
 """Reads a Chrome trace file into Spans: on several processes if it is large, and with notes on its damage."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,14 +16,12 @@ from commscope.base.processes import run_in_processes
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.parsers.io.bytestream import ByteStream
+from commscope.parsers.io.sources import File
 from commscope.parsers.trace_json.collector import Collector, Part, join_parts
 from commscope.parsers.trace_json.pairs import complete_spans
 from commscope.parsers.trace_json.repair import Broken, Incomplete, TooDeep, repair_value
 from commscope.parsers.trace_json.scanner import Scan, Scanner
 from commscope.parsers.trace_json.spans import Spans
-
-if TYPE_CHECKING:
-    from commscope.parsers.io.remote import Remote
 
 LEAST_PART_BYTES = 12 << 20  # less is read before a worker has started
 LEAST_BYTES_BY_SHAPES = 20 << 20  # less is decoded event by event before Arrow has been imported
@@ -38,10 +34,10 @@ _HEADER_KEYS = (
 _Header = msgspec.defstruct("Header", [(key, Any, None) for key in _HEADER_KEYS])
 
 
-def read_spans(path: Path | Remote, label: str, jobs: int = 1) -> tuple[Spans, list[Note]]:
+def read_spans(file: File, jobs: int = 1) -> tuple[Spans, list[Note]]:
     """Every span comes back as an `X` row with valid times, whatever pairs it was written as."""
-    parts, scans = zip(*_scan(path, label, jobs), strict=True)
-    first, last = scans[0], scans[-1]
+    parts, scans = zip(*_scan(file, jobs), strict=True)
+    label, first, last = file.label, scans[0], scans[-1]
     header, header_repaired = _read_header(first.before, last.after)
     is_object = first.before.startswith(b"{")
     cut_short = (
@@ -71,13 +67,13 @@ def read_spans(path: Path | Remote, label: str, jobs: int = 1) -> tuple[Spans, l
     ]
 
 
-def _scan(path: Path | Remote, label: str, jobs: int) -> list[tuple[Part, Scan]]:
-    size = (stream := ByteStream(path, label)).estimated_bytes()
+def _scan(file: File, jobs: int) -> list[tuple[Part, Scan]]:
+    size = ByteStream(file.content, file.label).estimated_bytes() if file.is_compressed else file.stored_bytes
     count = min(jobs, size // LEAST_PART_BYTES)
-    scan_part = partial(_scan_part, path, label, size >= LEAST_BYTES_BY_SHAPES)
+    scan_part = partial(_scan_part, file, size >= LEAST_BYTES_BY_SHAPES)
     if count > 1:
         # To reach its part of a compressed file, a worker must inflate all before it, so later parts are shorter.
-        shares = (1 - _INFLATING_SHARE * stream.is_compressed) ** np.arange(count)
+        shares = (1 - _INFLATING_SHARE * file.is_compressed) ** np.arange(count)
         bounds = pairwise([*(size * (np.cumsum(shares) - shares) / shares.sum()).astype(int).tolist(), None])
         try:
             found = list(run_in_processes(scan_part, list(bounds), count))
@@ -92,8 +88,8 @@ def _scan(path: Path | Remote, label: str, jobs: int) -> list[tuple[Part, Scan]]
     return [scan_part((0, None))]
 
 
-def _scan_part(path: Path | Remote, label: str, by_shapes: bool, bounds: tuple[Any, Any]) -> tuple[Part, Scan]:
-    scanner = Scanner(ByteStream(path, label, _BLOCK_BYTES), *bounds)
+def _scan_part(file: File, by_shapes: bool, bounds: tuple[Any, Any]) -> tuple[Part, Scan]:
+    scanner = Scanner(ByteStream(file.content, file.label, _BLOCK_BYTES), *bounds)
     return Collector().collect(scanner, by_shapes), scanner.scan
 
 

@@ -52,7 +52,7 @@ def read(source: Source, options: ReadOptions) -> Trace:
     except InputError as error:
         if not copies:
             raise
-        spans, notes = read_spans(copies[0].path, copies[0].label, options.jobs)
+        spans, notes = read_spans(copies[0], options.jobs)
         names = [PurePath(file.label).name for file in (copies[0], profile)]
         notes.append(noted(NoteCode.UNREADABLE, "Read {} instead of {}, which {}.".format(*names, error.cause)))
         source = dataclasses.replace(source, files=copies)

@@ -36,7 +36,7 @@ def load_timeline(slices: Sequence[File], options: ReadOptions) -> tuple[Spans, 
     parts, notes = [], []
     for file in slices:
         try:
-            spans, own_notes = read_spans(file.path, file.label, options.jobs)
+            spans, own_notes = read_spans(file, options.jobs)
         except NotATrace as error:
             if len(slices) == 1 or "no timed events" not in error.cause:
                 raise InputError(error.source, error.cause) from None
