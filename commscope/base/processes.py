@@ -89,6 +89,15 @@ def run_in_processes(function: Callable[[Item], Value], items: Sequence[Item], j
         yield from values
 
 
+def run_beside_processes(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+    """One item a process. This one takes the first, whose value then need not be sent."""
+    if multiprocessing.current_process().daemon:
+        return list(map(function, items))
+    with _pool(len(items) - 1) as pool:
+        others = pool.map(function, items[1:])
+        return [function(items[0]), *others]
+
+
 def _prepare() -> None:
     while _for_a_wait:
         _for_a_wait.pop()()

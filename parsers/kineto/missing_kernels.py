@@ -80,7 +80,7 @@ def keep_recorded_steps(
     spans = np.flatnonzero(~is_work)
     marked, _ = assign_steps(events.take(spans), len(owner), marker)
     kept, left_out = np.ones(len(events), bool), 0
-    for process in np.union1d(lost_owner, owner[_outlasts_work(events, host, marked, len(owner))]).tolist():
+    for process in sorted({*lost_owner.tolist(), *owner[_outlasts_work(events, host, marked, len(owner))].tolist()}):
         own, first = (owner == process)[events.timeline], np.argmax(owner == process)
         if not np.any(own & is_work):
             continue

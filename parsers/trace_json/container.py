@@ -12,7 +12,7 @@ import numpy as np
 
 from commscope.base.errors import InputError, NotATrace
 from commscope.base.labels import JOB_KEY, LABELS_KEY
-from commscope.base.processes import run_in_processes
+from commscope.base.processes import run_beside_processes, run_in_processes
 from commscope.model.codes import NoteCode
 from commscope.model.notes import Note, noted
 from commscope.parsers.io.bytestream import ByteStream
@@ -25,6 +25,7 @@ from commscope.parsers.trace_json.spans import Spans
 
 LEAST_PART_BYTES = 12 << 20  # less is read before a worker has started
 LEAST_BYTES_BY_SHAPES = 20 << 20  # less is decoded event by event before Arrow has been imported
+_MOST_BYTES_WITH_A_PART_HERE = 512 << 20  # reading more leaves this process's memory in pieces, and its peak higher
 _BLOCK_BYTES = 128 << 10  # the allocator hands larger ones back to the system, and each then costs page faults
 _INFLATING_SHARE = 0.15  # of the time to read some bytes
 _HEADER_KEYS = (
@@ -75,8 +76,9 @@ def _scan(file: File, jobs: int) -> list[tuple[Part, Scan]]:
         # To reach its part of a compressed file, a worker must inflate all before it, so later parts are shorter.
         shares = (1 - _INFLATING_SHARE * file.is_compressed) ** np.arange(count)
         bounds = pairwise([*(size * (np.cumsum(shares) - shares) / shares.sum()).astype(int).tolist(), None])
+        run = run_beside_processes if size <= _MOST_BYTES_WITH_A_PART_HERE else partial(run_in_processes, jobs=count)
         try:
-            found = list(run_in_processes(scan_part, list(bounds), count))
+            found = list(run(scan_part, list(bounds)))
         except InputError:  # perhaps only because a part began in the wrong place
             found = []
         # Each part guessed where it begins. The guess was right if the part before it ended there.

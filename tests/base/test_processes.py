@@ -12,7 +12,7 @@ import pytest
 
 from commscope.base import processes
 from commscope.base.errors import CommscopeError
-from commscope.base.processes import in_background, on_standby, run_in_processes, while_waiting
+from commscope.base.processes import in_background, on_standby, run_beside_processes, run_in_processes, while_waiting
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -23,6 +23,22 @@ def test_what_can_be_loaded_early_is_loaded_once_and_only_beside_workers(jobs, e
     with while_waiting(lambda: calls.append("loaded")):
         assert [list(run_in_processes(abs, [-1, -2, -3], jobs)) for _ in range(2)] == [[1, 2, 3]] * 2
     assert list(run_in_processes(abs, [-1, -2], 2)) == [1, 2] and calls == expected
+
+
+def where(item):
+    return item, os.getpid()
+
+
+def test_beside_its_workers_this_process_takes_the_first_item():
+    items, places = zip(*run_beside_processes(where, "abc"), strict=True)
+    assert items == ("a", "b", "c") and [place == os.getpid() for place in places] == [True, False, False]
+
+
+def test_an_error_in_the_first_item_ends_the_workers():
+    before = set(multiprocessing.active_children())
+    with pytest.raises(ValueError, match="non-negative"):
+        run_beside_processes(time.sleep, [-1, 600])
+    assert set(multiprocessing.active_children()) <= before
 
 
 def note_preparation():

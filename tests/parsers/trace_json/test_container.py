@@ -147,11 +147,12 @@ def test_where_pieces_are_cut_changes_nothing(tmp_path, defect, piece_bytes, blo
     assert (len(events), repaired) == (20, 4 if defect else 0) and events == scanned(path)[0]
 
 
-@pytest.mark.parametrize("jobs", [2, 3, 7])
+@pytest.mark.parametrize(("jobs", "most_here"), [(2, 10**9), (3, 0), (7, 10**9)])
 @pytest.mark.parametrize(
     "content", [CLEAN.encode(), gzip.compress(damaged("bare quotes")), CLEAN[:-400].encode()], ids=list("abc")
 )
-def test_parts_read_side_by_side_give_the_same_result(tmp_path, monkeypatch, jobs, content):
+def test_parts_read_side_by_side_give_the_same_result(tmp_path, monkeypatch, jobs, most_here, content):
+    monkeypatch.setattr(container, "_MOST_BYTES_WITH_A_PART_HERE", most_here)
     monkeypatch.setattr(container, "LEAST_PART_BYTES", 100)
     assert msgspec.to_builtins(analyze(tmp_path, content, jobs=jobs)) == msgspec.to_builtins(analyze(tmp_path, content))
 

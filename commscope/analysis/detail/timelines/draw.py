@@ -282,6 +282,8 @@ def _instants(bars: Bars, lane: int, spots: Sequence[Spot]) -> Array:
     starts, ends = np.array([(spot.start_ns, spot.end_ns) for spot in spots], np.int64).T
     began, ended = (np.sort(times[work.kind < COMM], kind="stable") for times in (work.start_ns, work.end_ns))
     before, after = np.searchsorted(ended, starts, "right") - 1, np.searchsorted(began, ends)
-    launches = (work.start_ns - work.lead_ns)[(work.lead_ns != NONE) & np.isin(work.start_ns, [*starts, *ends])]
+    edges = np.sort(np.concatenate([starts, ends]))
+    at_edge = edges.take(np.searchsorted(edges, work.start_ns), mode="clip") == work.start_ns
+    launches = (work.start_ns - work.lead_ns)[(work.lead_ns != NONE) & at_edge]
     neighbours = [ended[before[before >= 0]] - 1, began[after[after < len(began)]] + 1]
     return np.concatenate([starts, (starts + ends) // 2, ends, launches[: 2 * len(spots)], *neighbours])
