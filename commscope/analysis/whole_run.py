@@ -98,7 +98,7 @@ class WholeRun:
         run, facts, window = self.run, self.facts, Basis.window(self.run)
         totals, by_step = Totals(run, self.waits, self.suspects), traffic.step_traffic(facts.by_group, self._each_step)
         *steps, outside = totals.steps()
-        steps = with_phases(steps, by_step, self._signs())
+        steps = with_phases(steps, by_step, signs := self._signs())
         summary, ops, groups = (
             totals.summary(steps),
             traffic.op_rows(run, facts.by_site),
@@ -108,7 +108,7 @@ class WholeRun:
         tails = facts.lengths.whole()
         document = Document(
             summary=summary,
-            phases=phase_rows(steps, first_phase),
+            phases=phase_rows(steps, first_phase, signs),
             outside_steps=self._outside(outside),
             why_exposed=why_exposed,
             why_idle=why_idle(run, window, summary.idle_ns),

@@ -10,7 +10,10 @@ EVAL, CHECKPOINT, PARTIAL = "eval", "checkpoint", "partial"
 _ORDINARY = ("ordinary", "train", "training", "null")  # how --phase may spell the phase with no name
 
 
-def step_unit(name: str | None, names: Sequence[str | None]) -> str:
+def step_unit(name: str | None, names: Sequence[str | None], optimizes: bool = False) -> str:
+    """A trainer may evaluate inside a training step, whose figures are then of both."""
+    if name == EVAL and optimizes:
+        return "a step with evaluation"
     if name is None:
         trains = EVAL in names or CHECKPOINT in names
         return "a step" if set(names) <= {None, PARTIAL} else "a training step" if trains else "an ordinary step"

@@ -178,14 +178,15 @@ def _calls(seen: _Seen) -> bool:
     return bool(seen.calls)
 
 
-def phase_rows(steps: Sequence[Step], first: str | None = None) -> list[Phase]:
+def phase_rows(steps: Sequence[Step], first: str | None = None, signs: Sequence[Signs] = ()) -> list[Phase]:
     """With their times alone. The one that `first` names leads, or else the one with most time."""
     names = list(dict.fromkeys(step.phase for step in steps if step.weight))
     is_marked, rows = any(step.step is not None for step in steps), []
     for name in names:
         weights = phase_weights(steps, name)
         times = mean_times(steps, weights)
-        count, unit = (len(weights), step_unit(name, names)) if is_marked else (1, "")
+        optimizes = bool(signs) and all(signs[index].optimizes for index in weights)
+        count, unit = (len(weights), step_unit(name, names, optimizes)) if is_marked else (1, "")
         rows.append(Phase(phase=name, steps=count, unit=unit, duration_ns=times["window_ns"], **times))
     rows.sort(key=lambda row: -row.steps * (row.duration_ns or 0))
     if first is not None:

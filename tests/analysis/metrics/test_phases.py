@@ -42,6 +42,16 @@ def test_a_phase_is_named_by_the_span_that_holds_its_work():
     assert [(p.phase, p.steps) for p in analyze_rows(rows).phases] == [(None, 4), ("eval", 2)]
 
 
+@pytest.mark.parametrize(("trains_too", "unit"), [(False, "an eval step"), (True, "a step with evaluation")])
+def test_a_step_that_trains_as_well_is_not_called_an_eval_step(trains_too, unit):
+    rows = lockstep(2, 6)
+    for rank, step in product(range(2), range(6)):
+        rows += [compute(at := 11_000 * step + 9000, at + 500, rank, step=step, stream="8")]
+        rows += [host("Optimizer.step#AdamW.step", at, at + 500, rank)] * (step < 5 or trains_too)
+    rows += [host("Trainer.evaluate", 55_000, 60_000, rank) for rank in range(2)]
+    assert [p.unit for p in analyze_rows(rows).phases] == ["a training step", unit]
+
+
 def test_steps_that_alternate_are_averaged_over_whole_cycles():
     """Every third step reduces. Eight steps hold two such, which is not a third of them."""
     (phase,) = run_of(([(3000, [])] * 2 + [(3000, [6000])]) * 2 + [(3000, [])] * 2).phases
