@@ -125,13 +125,19 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
         kernels, kernel_runs = unknown_kernels(work, rank_step, call, calls)
         fused = [f"fused:{OPS[op]}" for op in distinct(comms.op[comms.kind == FUSED]).tolist()]
         marks = marks_in({*host.name.values, *events.name.values, *fused})
+        gradients = gradient_calls(work, activity.spans, rows, graph.by_launch)
+        chores = find_chores(work, activity, graph.nodes, graph.node)
+        kv = kv_copies(work, buckets, is_kv, rank_step, rows, exposed)
+        ops = _op_totals(work, buckets, (work.events.kind == COMM) & kept[rank_step])
+        copies = _copy_totals(work, buckets, (work.events.kind == COPY) & kept[rank_step], rank_step)
+        overlap = overlap_costs(work, buckets, rank_step, kept[rank_step])
         idle, idle_spans = idling()
     return Reduction(
         kernels=kernels,
         kernel_runs=kernel_runs,
-        gradient_calls=gradient_calls(work, activity.spans, rows, graph.by_launch),
-        chores=find_chores(work, activity, graph.nodes, graph.node),
-        kv=kv_copies(work, buckets, is_kv, rank_step, rows, exposed),
+        gradient_calls=gradients,
+        chores=chores,
+        kv=kv,
         marks=marks,
         largest_group=int(comms.group_size.max(initial=0)),
         rank_steps=rank_steps,
@@ -139,12 +145,12 @@ def _reduce(events: Events, host: Events, timelines: int, steps: Selection | Non
         places=places,
         pieces=pieces,
         nodes=graph.nodes,
-        ops=_op_totals(work, buckets, (work.events.kind == COMM) & kept[rank_step]),
-        copies=_copy_totals(work, buckets, (work.events.kind == COPY) & kept[rank_step], rank_step),
+        ops=ops,
+        copies=copies,
         host_waits=graph.host_waits,
         idle=idle,
         idle_spans=idle_spans,
-        overlap=overlap_costs(work, buckets, rank_step, kept[rank_step]),
+        overlap=overlap,
     ).keep_rank_steps(kept)
 
 
