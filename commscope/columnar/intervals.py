@@ -120,10 +120,12 @@ def outer_spans(lanes: Array, ends: Array) -> Array:
 def self_times(starts: Array, ends: Array) -> Array:
     """For spans sorted by start: how long each is the one that began last among those that are open."""
     parent, until, open_ = np.arange(len(ends)) - 1, ends.copy(), np.arange(1, len(ends))
-    while len(open_ := open_[ends[parent[open_]] < ends[open_]]):
-        np.minimum.at(until, parent[open_], starts[open_])  # a span that outlasts another takes over for good
-        parent[open_] = parent[parent[open_]]
-        open_ = open_[parent[open_] >= 0]
+    outer = parent[1:]
+    while len(outlasts := np.flatnonzero(ends.take(outer) < ends.take(open_))):
+        open_, outer = open_.take(outlasts), outer.take(outlasts)
+        np.minimum.at(until, outer, starts.take(open_))  # a span that outlasts another takes over for good
+        parent[open_] = outer = parent.take(outer)
+        open_, outer = open_[outer >= 0], outer[outer >= 0]
     lengths: Array = until - starts
     return lengths - sum_by(parent + 1, lengths, len(ends) + 1)[1:]
 

@@ -1,6 +1,7 @@
 """What a host span is, going by its kind and its name."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -62,6 +63,7 @@ def _kind_of_name(name: str) -> int:
     )
 
 
+@lru_cache(maxsize=16384)
 def without_addresses(name: str) -> str:
     """Python names a built-in method with its object's address, and Inductor a graph with its hash."""
     return re.sub(r" at 0x[0-9a-f]+|(?<= )(?=[a-z]*\d)[0-9a-z]{32,}\b ?", "", name)
