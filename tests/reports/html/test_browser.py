@@ -153,6 +153,12 @@ def test_a_narrow_dark_window_needs_no_sideways_scrolling(show):
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != "rgb(255, 255, 255)"
 
 
+def test_a_long_name_of_a_phase_stays_out_of_its_findings_text(show):
+    costs = show(render_report(full_analysis())).locator(".findings li > b")
+    costs.locator("small").first.evaluate("unit => unit.textContent = 'of a step with more all_gather calls'")
+    assert set(costs.evaluate_all("all => all.map(own => own.scrollWidth - own.clientWidth)")) == {0}
+
+
 def test_the_first_column_stays_while_a_narrow_table_scrolls(show):
     table = block(show(render_report(full_analysis()), width=380), "By operation")
     first, last = table.locator("tbody td").first, table.locator("tbody td").last
