@@ -36,6 +36,7 @@ _MINOR = 0.001  # of the window; a lesser kernel is not worth naming
 _NEARLY_ALWAYS = 0.9  # of a kernel's runs
 _MOSTLY = 0.75  # of its runs must end with another rank's; the rest may lack a traced partner
 _LEAST_LATE_RUNS = 4  # fewer can end together by chance
+_LATE_BY_CHANCE = 0.02  # of the times that ranks end it together; so do a long and a short run of one kernel
 _LATE_SHARE = 0.2  # of the longest run, for a rank to have started late; real compute varies less
 _TOGETHER = 10  # the ends lie within 1 in so many of the spread of the starts
 _MOST_NAMED = 3  # in a note
@@ -100,8 +101,10 @@ def _ends_together(run: RunTables, clocks: Clocks) -> set[str]:
     count = int(cluster.max(initial=-1)) + 1
     starts, ends = (max_by(cluster, times, count) - min_by(cluster, times, count) for times in (start, end))
     is_late = starts > np.maximum(np.maximum(_TOGETHER * ends, JITTER_NS), _LATE_SHARE * max_by(cluster, took, count))
-    shared = sum_by(name, count_by(cluster, count)[cluster] > 1, names) >= _MOSTLY * count_by(name, names)
-    late = count_by(name[run_starts(cluster)][is_late], names) >= _LEAST_LATE_RUNS
+    is_shared, own_name = count_by(cluster, count) > 1, name[run_starts(cluster)]
+    shared = sum_by(name, is_shared[cluster], names) >= _MOSTLY * count_by(name, names)
+    by_chance = _LATE_BY_CHANCE * count_by(own_name[is_shared], names)
+    late = count_by(own_name[is_late], names) >= np.maximum(by_chance, _LEAST_LATE_RUNS)
     return {runs.name.values[code] for code in np.flatnonzero(shared & late).tolist()}
 
 

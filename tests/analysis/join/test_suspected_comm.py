@@ -1,12 +1,13 @@
 """The net under the kernel rules."""
 
 import json
+from itertools import product
 
 import pytest
 
 import commscope
 from commscope.pipeline import slices
-from tests.timelines import US, analyze_files, notes_of
+from tests.timelines import US, analyze_files, analyze_rows, compute, notes_of
 
 
 @pytest.fixture
@@ -66,6 +67,17 @@ def test_a_run_in_slices_has_the_suspects_of_every_step(analyze, monkeypatch, st
     document = analyze("acme_xgmi_exchange", only_in=step)
     assert {"sliced", "suspected_comm"} <= notes_of(document).keys()
     assert document.summary.suspected_comm_ns == 4 * 200 * US
+
+
+@pytest.mark.parametrize(("late_ranks", "is_suspected"), [(1, False), (9, True)])
+def test_a_few_late_starts_among_a_thousand_common_ends_are_chance(late_ranks, is_suspected):
+    """32 pairs of ranks each end 32 runs together. A late rank starts 4 of its runs halfway through its partner's."""
+    rows = []
+    for rank, run in product(range(64), range(32)):
+        end = 5000 * run + 100 * (rank // 2) + 1000
+        took = 500 if rank in range(0, 2 * late_ranks, 2) and run % 8 == 1 else 1000
+        rows.append(compute(end - took, end, rank, name="acme::frobnicate", launch=end - 1010, step=run // 8))
+    assert ("suspected_comm" in notes_of(analyze_rows(rows, hosts=["h"] * 64))) == is_suspected
 
 
 def test_a_name_alone_is_a_suspicion_that_a_flag_settles(analyze):
