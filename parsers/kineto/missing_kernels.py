@@ -9,6 +9,7 @@ from commscope.columnar.groupby import (
     NONE,
     Array,
     count_by,
+    distinct,
     first_by,
     gather,
     group_ids,
@@ -80,7 +81,7 @@ def keep_recorded_steps(
     spans = np.flatnonzero(~is_work)
     marked, _ = assign_steps(events.take(spans), len(owner), marker)
     kept, left_out = np.ones(len(events), bool), 0
-    for process in sorted({*lost_owner.tolist(), *owner[_outlasts_work(events, host, marked, len(owner))].tolist()}):
+    for process in distinct(np.append(lost_owner, owner[_outlasts_work(events, host, marked, len(owner))])).tolist():
         own, first = (owner == process)[events.timeline], np.argmax(owner == process)
         if not np.any(own & is_work):
             continue

@@ -33,7 +33,7 @@ from commscope.analysis.metrics.sites import Sites
 from commscope.analysis.reduce.buckets import Work
 from commscope.analysis.reduce.device_work import without_early_starts
 from commscope.analysis.reduce.host.activity import Activity
-from commscope.columnar.groupby import NONE, Array, count_by, distinct, max_by
+from commscope.columnar.groupby import NONE, Array, count_by, distinct, lookup, max_by
 from commscope.columnar.typical import typical, typical_by
 from commscope.model.events import DETAIL_COLUMNS, Events
 from commscope.model.vocabulary import COMM, COPY, DIRECTIONS, HOST, STEP
@@ -282,8 +282,7 @@ def _instants(bars: Bars, lane: int, spots: Sequence[Spot]) -> Array:
     starts, ends = np.array([(spot.start_ns, spot.end_ns) for spot in spots], np.int64).T
     began, ended = (np.sort(times[work.kind < COMM], kind="stable") for times in (work.start_ns, work.end_ns))
     before, after = np.searchsorted(ended, starts, "right") - 1, np.searchsorted(began, ends)
-    edges = np.sort(np.concatenate([starts, ends]))
-    at_edge = edges.take(np.searchsorted(edges, work.start_ns), mode="clip") == work.start_ns
+    at_edge = lookup((np.concatenate([starts, ends]),), (work.start_ns,)) != NONE
     launches = (work.start_ns - work.lead_ns)[(work.lead_ns != NONE) & at_edge]
     neighbours = [ended[before[before >= 0]] - 1, began[after[after < len(began)]] + 1]
     return np.concatenate([starts, (starts + ends) // 2, ends, launches[: 2 * len(spots)], *neighbours])
